@@ -1,0 +1,86 @@
+"""A backbone loaded and ready to run: pixels in, its blocks out."""
+
+import math
+import threading
+from functools import lru_cache
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from libfs.errors import LibfsError
+from libfs.extractors.backbone import Backbone, Output
+from libfs.extractors.families import rewrite
+from libfs.extractors.layers import Target
+from libfs.extractors.weights import read_state
+
+_LOADING = threading.Lock()
+
+
+class Network:
+    def __init__(self, backbone: Backbone, target: Target) -> None:
+        self.outputs = backbone.outputs
+        with torch.no_grad():
+            self.stages, self.finish = rewrite(load_model(backbone), target)
+        if all(output.stage is not None for output in self.outputs):
+            del self.stages[max(output.stage or 0 for output in self.outputs) + 1 :]
+        mean, std = (torch.tensor(v, device=target.device) for v in (backbone.view.mean, backbone.view.std))
+        # One value per column and channel, since torch is slow to broadcast along an axis of three.
+        self.gain = (1 / (255 * std)).repeat(backbone.view.size, 1)
+        self.offset = (-mean / std).repeat(backbone.view.size, 1)
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        """uint8 pixels [b, size, size, 3] to float32 features [b, width]."""
+        x = torch.addcmul(self.offset, pixels.float(), self.gain).permute(0, 3, 1, 2)
+        blocks: dict[Output, Tensor] = {}
+        for index, stage in enumerate(self.stages):
+            x = stage(x)
+            blocks |= {output: _tap(x, output) for output in self.outputs if output.stage == index}
+        return torch.cat(
+            [self.finish(x).float() if output.stage is None else blocks[output] for output in self.outputs], 1
+        )
+
+
+def shared_network(backbone: Backbone, target: Target) -> Network:
+    """Loaded once per process, however often an extractor is cloned."""
+    with _LOADING:
+        return _recent_network(backbone, target)
+
+
+_recent_network = lru_cache(maxsize=16)(Network)
+
+
+def load_model(backbone: Backbone) -> Any:
+    """The timm model in eval mode with every weight loaded, and without its classifier."""
+    state = read_state(backbone)
+    config = timm.get_pretrained_cfg(backbone.architecture)
+    heads = [config.classifier] if isinstance(config.classifier, str) else list(config.classifier or ())
+    state = {key: value for key, value in state.items() if key.rpartition(".")[0] not in heads}
+    # timm loads strictly only when the model has as many classes as its configuration says.
+    overlay = {"state_dict": state, "num_classes": 0, "label_offset": 0, "custom_load": False}
+    resized = config.fixed_input_size and config.input_size[-1] != backbone.view.size
+    try:
+        if not state:
+            raise RuntimeError("the file holds no tensors")
+        with torch.random.fork_rng(devices=[]):
+            model = timm.create_model(
+                backbone.architecture,
+                pretrained=True,
+                num_classes=0,
+                pretrained_cfg_overlay=overlay,
+                img_size=backbone.view.size if resized else None,
+            )
+    except (RuntimeError, KeyError) as error:
+        reason = " ".join(str(error).split())[:200]
+        raise LibfsError(f"the weights of {backbone.name} do not fit {backbone.architecture}: {reason}") from error
+    return model.eval().requires_grad_(False)
+
+
+def _tap(x: Tensor, output: Output) -> Tensor:
+    """A map [b, channels, h, w] or tokens [b, 1 + h w, channels] to cells [b, grid² channels]."""
+    if x.ndim == 3:
+        side = math.isqrt(x.shape[1] - 1)
+        x = x[:, 1:].unflatten(1, (side, side)).permute(0, 3, 1, 2)
+    return F.adaptive_avg_pool2d(x.float(), output.grid).permute(0, 2, 3, 1).flatten(1)

@@ -1,0 +1,193 @@
+"""Running backbones over batches of images, in parallel on the CPU or overlapped on a GPU."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+
+from libfs.errors import LibfsError, UnreadableImageError
+from libfs.extractors.backbone import Backbone, View
+from libfs.extractors.decoding import decode, render
+from libfs.extractors.layers import Target
+
+if TYPE_CHECKING:
+    from libfs.extractors.network import Network
+
+# More streams than this queue for the interpreter lock, and each holds a batch's activations.
+_MAX_CPU_STREAMS = 8
+
+
+class Job(NamedTuple):
+    """An encoded or RGB image, and the positions of the backbones to run on it."""
+
+    image: bytes | Image.Image
+    wanted: tuple[int, ...]
+
+
+Pixels = dict[int, np.ndarray] | UnreadableImageError
+Outcome = dict[int, np.ndarray] | UnreadableImageError
+Pending = Callable[[], list[Outcome]]
+
+
+class Runner(ExitStack):
+    """Turns batches of jobs into rows of features, by backbone position. Use it as a context manager."""
+
+    batch_size: int
+    workers: int
+
+    def __init__(self, backbones: Sequence[Backbone], target: Target, max_pixels: int) -> None:
+        super().__init__()
+        self.backbones, self.target, self.max_pixels = backbones, target, max_pixels
+        self.networks: dict[int, Network] = {}
+
+    def submit(self, jobs: Sequence[Job]) -> Pending:
+        """Start on one batch; calling the result waits for it. A backbone loads when it is first wanted."""
+        from libfs.extractors.network import shared_network
+
+        for position in sorted({position for job in jobs for position in job.wanted} - set(self.networks)):
+            self.networks[position] = shared_network(self.backbones[position], self.target)
+        return self._start(jobs)
+
+    def _start(self, jobs: Sequence[Job]) -> Pending:
+        raise NotImplementedError
+
+    def _forward(self, position: int, pixels: list[np.ndarray]) -> np.ndarray:
+        return self.networks[position](torch.from_numpy(np.stack(pixels))).numpy()
+
+    def _pool(self, workers: int, initializer: Callable[[], None] | None = None) -> ThreadPoolExecutor:
+        pool = ThreadPoolExecutor(workers, "libfs", initializer)
+        self.callback(pool.shutdown, cancel_futures=True)
+        return pool
+
+    def _prepare(self, job: Job) -> Pixels:
+        """Decode once, and render once for each different view."""
+        decoded: dict[int | None, Image.Image] = {}
+        rendered: dict[View, np.ndarray] = {}
+        for view in {self.backbones[position].view for position in job.wanted}:
+            if isinstance(job.image, bytes) and view.draft_side not in decoded:
+                try:
+                    decoded[view.draft_side] = decode(job.image, view.draft_side, self.max_pixels)
+                except UnreadableImageError as error:
+                    return UnreadableImageError(str(error))  # without the traceback, which holds the pixels
+            rendered[view] = render(decoded[view.draft_side] if isinstance(job.image, bytes) else job.image, view)
+        return {position: rendered[self.backbones[position].view] for position in job.wanted}
+
+    @torch.inference_mode()
+    def _run(self, batch: list[Pixels]) -> list[Outcome]:
+        """Replace each image's pixels with its features, rounded to the type that they are stored in."""
+        for position, backbone in enumerate(self.backbones):
+            images = [image for image in batch if isinstance(image, dict) and position in image]
+            if images:
+                with np.errstate(over="ignore"):
+                    rows = self._forward(position, [image[position] for image in images]).astype(backbone.storage)
+                if not np.isfinite(rows).all():
+                    raise LibfsError(
+                        f"{backbone.name} gave features that are not finite. "
+                        "Check its weights, or use precision float32."
+                    )
+                for image, row in zip(images, rows):
+                    image[position] = row
+        return batch
+
+
+class CpuRunner(Runner):
+    """Independent streams, each of which decodes a small batch and runs it while it is still in cache."""
+
+    def __init__(
+        self, backbones: Sequence[Backbone], target: Target, max_pixels: int, batch_size: int | None, images: int
+    ) -> None:
+        super().__init__(backbones, target, max_pixels)
+        cores = torch.get_num_threads()
+        self.workers = max(1, min(cores, _MAX_CPU_STREAMS, images))
+        self.batch_size = batch_size or max(1, min(4, images // self.workers))
+        if self.workers == 1:
+            return
+        started = threading.Barrier(self.workers + 1)
+
+        def take_share_of_cores() -> None:
+            torch.get_num_threads()  # torch sets a thread up on first use, which would undo the next line
+            torch.set_num_threads(cores // self.workers)
+            started.wait()
+
+        self.streams = self._pool(self.workers, take_share_of_cores)
+        self.callback(started.abort)
+        try:
+            for _ in range(self.workers):
+                self.streams.submit(int)
+            started.wait()
+        finally:
+            torch.set_num_threads(cores)  # the workers' calls also changed the default for new threads
+
+    def _start(self, jobs: Sequence[Job]) -> Pending:
+        def work() -> list[Outcome]:
+            return self._run([self._prepare(job) for job in jobs])
+
+        return self.streams.submit(work).result if self.workers > 1 else work
+
+
+class GpuRunner(Runner):
+    """All cores decode. Two feeders take turns, so that one batch is copied while the other computes."""
+
+    def __init__(self, backbones: Sequence[Backbone], target: Target, max_pixels: int, batch_size: int | None) -> None:
+        super().__init__(backbones, target, max_pixels)
+        self.cuda = target.device.type == "cuda"
+        self.workers = 2 if self.cuda else 1
+        self.batch_size = batch_size or (128 if self.cuda else 32)
+        self.largest_fit = dict.fromkeys(range(len(backbones)), self.batch_size)
+        if self.cuda and target.dtype == torch.float32:
+            self.enter_context(_full_float32())
+        self.decoders = self._pool(torch.get_num_threads())
+        self.feeders = self._pool(self.workers, self._own_stream if self.cuda else None)
+
+    def _own_stream(self) -> None:
+        torch.cuda.set_stream(torch.cuda.Stream(self.target.device))
+
+    def _start(self, jobs: Sequence[Job]) -> Pending:
+        decoding = [self.decoders.submit(self._prepare, job) for job in jobs]
+        return self.feeders.submit(lambda: self._run([image.result() for image in decoding])).result
+
+    def _forward(self, position: int, pixels: list[np.ndarray]) -> np.ndarray:
+        device = self.target.device
+        staged = torch.empty((len(pixels), *pixels[0].shape), dtype=torch.uint8, pin_memory=self.cuda)
+        np.stack(pixels, out=staged.numpy())
+        if self.cuda:  # the weights were copied on the default stream
+            torch.cuda.current_stream(device).wait_stream(torch.cuda.default_stream(device))
+        while True:
+            size = min(self.largest_fit[position], len(pixels))
+            try:
+                parts = [
+                    self.networks[position](part.to(device, non_blocking=self.cuda)) for part in staged.split(size)
+                ]
+                return torch.cat(parts).cpu().numpy()
+            except RuntimeError as error:  # MPS has no error type of its own for this
+                if "out of memory" not in str(error):
+                    raise
+                if size == 1:
+                    name = self.backbones[position].name
+                    raise LibfsError(f"{device} has too little free memory for {name}. Use device cpu.") from error
+                self.largest_fit[position] = size // 2
+
+
+def open_runner(
+    backbones: Sequence[Backbone], target: Target, *, images: int, batch_size: int | None, max_pixels: int
+) -> AbstractContextManager[Runner]:
+    """A runner sized for a job of at most `images` images."""
+    if target.device.type == "cpu":
+        return CpuRunner(backbones, target, max_pixels, batch_size, images)
+    return GpuRunner(backbones, target, max_pixels, batch_size)
+
+
+@contextmanager
+def _full_float32() -> Iterator[None]:
+    """cuDNN rounds float32 convolutions to TF32 unless told not to."""
+    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    try:
+        yield
+    finally:
+        convolutions.fp32_precision = before

@@ -1,0 +1,44 @@
+"""Few-shot image classification with a library of frozen backbones."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from libfs import heads as heads
+    from libfs.blocks import Block as Block
+    from libfs.classifier import FewShotClassifier as FewShotClassifier
+    from libfs.classifier import load as load
+    from libfs.errors import LibfsError as LibfsError
+    from libfs.errors import LibfsWarning as LibfsWarning
+    from libfs.errors import UnreadableImageError as UnreadableImageError
+    from libfs.feature_extractor import FeatureExtractor as FeatureExtractor
+    from libfs.features import read_features as read_features
+    from libfs.sources import read_source as read_source
+
+__version__ = "0.1.0"
+
+# Names load on first use, because torch and scikit-learn take seconds to import.
+_HOMES = {
+    "Block": "blocks",
+    "FeatureExtractor": "feature_extractor",
+    "FewShotClassifier": "classifier",
+    "LibfsError": "errors",
+    "LibfsWarning": "errors",
+    "UnreadableImageError": "errors",
+    "load": "classifier",
+    "read_features": "features",
+    "read_source": "sources",
+}
+__all__ = ["heads", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "heads":
+        return import_module("libfs.heads")
+    if name in _HOMES:
+        return getattr(import_module(f"libfs.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'libfs' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, "__version__"])
