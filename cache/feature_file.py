@@ -1,0 +1,206 @@
+"""The portable feature file: one HDF5 file of features, paths, labels and where they came from."""
+
+import hashlib
+import io
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, NamedTuple
+
+import h5py
+import numpy as np
+
+from libfs.atomic import atomic_write
+from libfs.cache.shards import HDF5_VERSIONS, KEY_BYTES
+from libfs.errors import LibfsError
+
+FORMAT = "libfs-features"
+FORMAT_VERSION = 1
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_CHUNK_BYTES = 2**19
+_READ_BYTES = 2**25
+
+
+class Rows(NamedTuple):
+    """Images with their features. An image without a label has the label ""."""
+
+    paths: list[str]
+    labels: list[str]
+    keys: list[bytes]
+    features: np.ndarray
+
+
+@dataclass(frozen=True)
+class FeatureFile:
+    """Everything in a feature file but the features, which `batches` reads."""
+
+    path: Path
+    metadata: dict[str, Any]
+    paths: list[str]
+    labels: list[str]
+    keys: list[bytes]
+    attachments: dict[str, bytes]
+
+    def batches(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Each batch's first row number and its features. Damage raises, at the latest after the last."""
+        digest = hashlib.sha256()
+        with _opened(self.path) as file:
+            features = file["features"]
+            step = max(1, _READ_BYTES // (features.shape[1] * features.dtype.itemsize))
+            for start in range(0, len(features), step):
+                batch = features[start : start + step]
+                digest.update(batch)
+                yield start, batch
+        if digest.hexdigest() != self.metadata["features_sha256"]:
+            raise _damaged(self.path)
+
+
+def is_hdf5(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_SIGNATURE)) == _SIGNATURE
+
+
+def write_feature_file(
+    path: str | os.PathLike[str], batches: Iterable[Rows], metadata: dict[str, Any], attachments: Mapping[str, bytes]
+) -> int:
+    """Stream at least one row into a new file, and return the count. `attachments` are stored by name."""
+    paths: list[str] = []
+    labels: list[str] = []
+    keys: list[bytes] = []
+    digest = hashlib.sha256()
+    with atomic_write(path) as target:
+        guarded = _DeferredErrors(target)
+        try:
+            with h5py.File(guarded, "w", libver=HDF5_VERSIONS) as file:
+                for batch in batches:
+                    _append(file, batch.features)
+                    guarded.raise_error()
+                    digest.update(np.ascontiguousarray(batch.features).data)
+                    paths += batch.paths
+                    labels += batch.labels
+                    keys += batch.keys
+                index = {
+                    "paths": _to_text(paths),
+                    "labels": _to_text(labels),
+                    "keys": _to_bytes(keys).reshape(-1, KEY_BYTES),
+                }
+                index |= {f"attachments/{name}": _to_bytes([data]) for name, data in attachments.items()}
+                index["metadata"] = _to_text([json.dumps(metadata | {"features_sha256": digest.hexdigest()})])
+                for name, data in index.items():
+                    file.create_dataset(name, data=data, fletcher32=True)
+                file.attrs["format"] = np.bytes_(FORMAT)
+                file.attrs["format_version"] = FORMAT_VERSION
+                file.attrs["index_sha256"] = np.bytes_(_index_digest(index))
+        finally:
+            guarded.raise_error()
+    return len(paths)
+
+
+def open_feature_file(path: str | os.PathLike[str]) -> FeatureFile:
+    path = Path(path)
+    if not path.is_file():
+        raise LibfsError(f"the feature file {path} does not exist.")
+    foreign = LibfsError(f"{path} is not a libfs feature file. Write one with `libfs extract -o`.")
+    if not is_hdf5(path):
+        raise foreign
+    with _opened(path) as file:
+        if str(file.attrs.get("format")) != str(np.bytes_(FORMAT)):
+            raise foreign
+        if (version := int(file.attrs["format_version"])) > FORMAT_VERSION:
+            raise LibfsError(f"{path} has format version {version}, from a newer libfs. Upgrade libfs to read it.")
+        attached = [f"attachments/{name}" for name in file.get("attachments", ())]
+        index = {name: file[name][:] for name in ("paths", "labels", "keys", "metadata", *attached)}
+        if _index_digest(index) != file.attrs["index_sha256"].decode():
+            raise _damaged(path)
+    return FeatureFile(
+        path,
+        json.loads(index["metadata"][0]),
+        _from_text(index["paths"]),
+        _from_text(index["labels"]),
+        [bytes(key) for key in index["keys"]],
+        {name.partition("/")[2]: index[name].tobytes() for name in attached},
+    )
+
+
+class _DeferredErrors(io.RawIOBase):
+    """HDF5 crashes the process after a failed write, so it is never told of one."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file = open(file.fileno(), "r+b", buffering=0, closefd=False)  # noqa: SIM115
+        self.error: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        try:
+            while rest and not self.error:
+                rest = rest[self.file.write(rest) :]
+        except OSError as error:
+            self.error = error.with_traceback(None)
+        return len(data)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return self.file.truncate(size)
+        except OSError as error:
+            self.error = self.error or error.with_traceback(None)
+            return size or 0
+
+    def readinto(self, buffer: Any) -> int:
+        return self.file.readinto(buffer)
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return self.file.seek(offset, whence)
+
+    def raise_error(self) -> None:
+        if self.error:
+            raise self.error
+
+
+def _append(file: h5py.File, rows: np.ndarray) -> None:
+    if "features" not in file:
+        width = rows.shape[1]
+        chunk = (max(1, min(len(rows), _CHUNK_BYTES // (width * rows.itemsize))), width)
+        file.create_dataset("features", (0, width), rows.dtype, maxshape=(None, width), chunks=chunk, fletcher32=True)
+    features = file["features"]
+    start = len(features)
+    features.resize(start + len(rows), axis=0)
+    features[start:] = rows
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[h5py.File]:
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            yield file
+    except LibfsError:
+        raise
+    except (OSError, KeyError, RuntimeError, ValueError, TypeError) as error:
+        raise _damaged(path) from error
+
+
+def _damaged(path: Path) -> LibfsError:
+    return LibfsError(f"the feature file {path} is damaged. Copy or extract it again.")
+
+
+def _to_text(strings: Sequence[str]) -> np.ndarray:
+    """Fixed-width UTF-8, which HDF5 can checksum. File names that are not UTF-8 keep their own bytes."""
+    encoded = [string.encode("utf-8", "surrogateescape") for string in strings]
+    return np.array(encoded, dtype=h5py.string_dtype("utf-8", max(1, *map(len, encoded))))
+
+
+def _from_text(array: np.ndarray) -> list[str]:
+    return [value.decode("utf-8", "surrogateescape") for value in array.tolist()]
+
+
+def _to_bytes(parts: Sequence[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(parts), np.uint8)
+
+
+def _index_digest(index: Mapping[str, np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(index):
+        digest.update(index[name].tobytes())
+    return digest.hexdigest()

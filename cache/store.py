@@ -1,0 +1,194 @@
+"""Rows by key for one fingerprint: a folder of shards that many processes may share without locks."""
+
+import os
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+from platformdirs import user_cache_path
+
+from libfs.atomic import TEMPORARY_SUFFIX
+from libfs.cache import shards
+from libfs.errors import LibfsError, LibfsWarning
+
+SHARD_BYTES = 2**26
+FLUSH_SECONDS = 2.0
+_SMALL_SHARDS_TO_MERGE = 16
+_ABANDONED_SECONDS = 3600
+
+
+def default_cache_folder() -> Path:
+    return Path(os.environ.get("LIBFS_CACHE") or user_cache_path("libfs"))
+
+
+class RowStore:
+    """A dictionary from 32-byte keys to rows. `put` buffers, and `flush` makes the rows durable.
+
+    Memory holds 16 bytes per row: the first 8 bytes of each key, sorted, with its shard and position.
+    """
+
+    def __init__(self, root: Path, fingerprint: str, description: str = "{}") -> None:
+        self.folder = root / f"v{shards.FORMAT_VERSION}" / fingerprint
+        self.description = description
+        self._pending: dict[bytes, np.ndarray] = {}
+        self._flushed_at = time.monotonic()
+        self._paths: list[Path] = []
+        self._prefixes = np.empty(0, np.uint64)
+        self._places = np.empty((0, 2), np.int32)
+        self._refresh()
+
+    def get(self, keys: Sequence[bytes]) -> dict[bytes, np.ndarray]:
+        """The rows that are present and intact."""
+        found = {key: self._pending[key] for key in keys if key in self._pending}
+        while (missing := [key for key in dict.fromkeys(keys) if key not in found]) and self._read(missing, found):
+            self._refresh()  # a shard was merged away or damaged, and its rows may be in another one
+        return found
+
+    def put(self, key: bytes, row: np.ndarray) -> None:
+        self._pending[key] = row
+        overdue = time.monotonic() - self._flushed_at > FLUSH_SECONDS
+        if overdue or len(self._pending) * (row.nbytes + shards.KEY_BYTES) >= SHARD_BYTES:
+            self.flush()
+
+    def check_writable(self) -> None:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if not os.access(self.folder, os.W_OK):
+                raise PermissionError(0, "it is read-only")
+        except OSError as error:
+            raise LibfsError(
+                f"cannot write to the cache {self.folder.parent.parent}: {error.strerror}. "
+                "Choose another folder with --cache, or use --no-cache."
+            ) from error
+
+    def flush(self) -> None:
+        pending, self._pending = self._pending, {}
+        self._flushed_at = time.monotonic()
+        if pending:
+            self._write(pending)
+            if len(self._small_shards()) >= _SMALL_SHARDS_TO_MERGE:
+                self.compact()
+
+    def compact(self) -> None:
+        """Merge small shards. Each is deleted only once its rows are published in a new one."""
+        merged: dict[bytes, np.ndarray] = {}
+        sources: list[Path] = []
+        size = 0
+        small = self._small_shards()
+        for path in small:
+            with self._skipping_bad(path):
+                keys = shards.read_keys(path)
+                rows = shards.read_rows(path, np.arange(len(keys)), keys)
+                merged.update(zip(map(bytes, keys), rows))
+                sources.append(path)
+                size += keys.nbytes + rows.nbytes
+            if size >= SHARD_BYTES * 3 // 4 or path == small[-1]:
+                if len(sources) > 1:
+                    self._write(merged)
+                    for source in sources:
+                        with suppress(OSError):  # Windows keeps a file that another process is reading
+                            source.unlink()
+                merged, sources, size = {}, [], 0
+        self._refresh()
+
+    def _write(self, rows: dict[bytes, np.ndarray]) -> None:
+        self.check_writable()
+        keys = _key_array(list(rows))
+        path = shards.write_shard(self.folder, keys, np.stack(list(rows.values())), self.description)
+        self._index({path: _prefixes(keys)})
+
+    def _read(self, keys: list[bytes], found: dict[bytes, np.ndarray]) -> bool:
+        """Add the indexed rows to `found`, and say whether a shard failed."""
+        if not len(self._prefixes):
+            return False
+        wanted = _key_array(keys)
+        prefixes = _prefixes(wanted)
+        slots = np.searchsorted(self._prefixes, prefixes).clip(max=len(self._prefixes) - 1)
+        hits = np.flatnonzero(self._prefixes[slots] == prefixes)
+        shard_of, position_of = self._places[slots].T
+        failed: list[int] = []
+        for shard in np.unique(shard_of[hits]):
+            own = hits[shard_of[hits] == shard]
+            own = own[np.argsort(position_of[own])]
+            rows = None
+            with self._skipping_bad(self._paths[shard]):
+                rows = shards.read_rows(self._paths[shard], position_of[own], wanted[own])
+                found.update(zip((keys[i] for i in own), rows))
+            if rows is None:
+                failed.append(shard)
+        self._forget(failed)
+        return bool(failed)
+
+    def _refresh(self) -> None:
+        """Index the shards that have appeared, until a listing shows none that vanished meanwhile."""
+        while True:
+            listed = self._list()
+            self._forget([shard for shard, path in enumerate(self._paths) if path not in listed])
+            new = dict.fromkeys(sorted(listed.keys() - set(self._paths)), np.empty(0, np.uint64))
+            for path in new:
+                with self._skipping_bad(path):
+                    new[path] = _prefixes(shards.read_keys(path))
+            self._index(new)
+            if all(map(len, new.values())):
+                return
+
+    def _index(self, new: dict[Path, np.ndarray]) -> None:
+        if not new:
+            return
+        prefixes = np.concatenate(list(new.values()))
+        counts = [len(part) for part in new.values()]
+        places = np.empty((len(prefixes), 2), np.int32)
+        places[:, 0] = np.repeat(np.arange(len(new)) + len(self._paths), counts)
+        places[:, 1] = np.concatenate([np.arange(count) for count in counts])
+        order = np.argsort(prefixes)
+        slots = np.searchsorted(self._prefixes, prefixes[order])
+        self._prefixes = np.insert(self._prefixes, slots, prefixes[order])
+        self._places = np.insert(self._places, slots, places[order], axis=0)
+        self._paths += new
+
+    def _forget(self, gone: Sequence[int]) -> None:
+        if len(gone):
+            keep = ~np.isin(self._places[:, 0], gone)
+            self._prefixes, self._places = self._prefixes[keep], self._places[keep]
+
+    def _list(self) -> dict[Path, int]:
+        """The shards and their sizes. Temporary files that killed writers left are swept on the way."""
+        sizes = {}
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.folder) as entries:
+            for entry in entries:
+                with suppress(OSError):
+                    if shards.is_shard(entry.name):
+                        sizes[Path(entry.path)] = entry.stat().st_size
+                    elif (
+                        entry.name.endswith(TEMPORARY_SUFFIX)
+                        and time.time() - entry.stat().st_mtime > _ABANDONED_SECONDS
+                    ):
+                        os.unlink(entry.path)
+        return sizes
+
+    def _small_shards(self) -> list[Path]:
+        return sorted(path for path, size in self._list().items() if size < SHARD_BYTES // 4)
+
+    @contextmanager
+    def _skipping_bad(self, path: Path) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError:
+            pass
+        except (shards.DamagedShardError, OSError) as error:
+            message = f"the cache file {path} is unusable ({error}), so its images will be extracted again."
+            warnings.warn(message, LibfsWarning, stacklevel=1)
+            if isinstance(error, shards.DamagedShardError):
+                with suppress(OSError):
+                    path.unlink()
+
+
+def _key_array(keys: Sequence[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(keys), np.uint8).reshape(len(keys), shards.KEY_BYTES)
+
+
+def _prefixes(keys: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(keys[:, :8]).view(np.uint64)[:, 0]
