@@ -1,0 +1,51 @@
+"""Classifiers on features. Each is a scikit-learn estimator, and also runs batched over episodes."""
+
+from typing import Any
+
+from libfs.errors import unknown_name
+from libfs.heads.auto import Auto
+from libfs.heads.baseline import Baseline, BaselinePlusPlus
+from libfs.heads.ensemble import Ensemble
+from libfs.heads.estimator import Head
+from libfs.heads.mahalanobis import Mahalanobis, TransductiveMahalanobis
+from libfs.heads.mlp import MLP
+from libfs.heads.neighbours import Matching, ProtoNet, SimpleShot
+from libfs.heads.ridge import Ridge
+
+HEADS: dict[str, type[Head]] = {
+    "auto": Auto,
+    "mlp": MLP,
+    "baseline": Baseline,
+    "baseline++": BaselinePlusPlus,
+    "protonet": ProtoNet,
+    "mahalanobis": Mahalanobis,
+    "ridge": Ridge,
+    "matching": Matching,
+    "simpleshot": SimpleShot,
+    "transductive-mahalanobis": TransductiveMahalanobis,
+}
+
+
+def make(name: str, *, ensemble: str | None = None, **parameters: Any) -> Head:
+    """The head of that name. With `ensemble` "hard" or "soft", one copy is fitted per backbone of `blocks`."""
+    if name not in HEADS:
+        raise unknown_name("head", name, HEADS)
+    known = HEADS[name]().get_params()
+    if wrong := next((key for key in parameters if key not in known), None):
+        raise unknown_name(f"{name} parameter", wrong, known)
+    head = HEADS[name](**parameters)
+    if ensemble is not None:
+        head = in_ensemble(head, ensemble)
+    head.check_parameters()
+    return head
+
+
+def in_ensemble(head: Head, voting: Any) -> Ensemble:
+    if voting not in ("hard", "soft"):
+        raise unknown_name("ensemble", str(voting), ["hard", "soft"])
+    return Ensemble(head, voting, blocks=getattr(head, "blocks", None))
+
+
+def name_of(head: object) -> str | None:
+    """The name in `HEADS` of this head's exact class."""
+    return next((name for name, kind in HEADS.items() if type(head) is kind), None)

@@ -1,0 +1,155 @@
+"""The scikit-learn side of every head: checking input, encoding labels and calling the maths."""
+
+import warnings
+import zlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self, get_type_hints
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+from torch import Tensor
+from torch.nn import functional as F
+
+from libfs.blocks import Block, check_blocks
+from libfs.errors import LibfsError, LibfsWarning
+from libfs.heads.geometry import balance_blocks
+from libfs.heads.parameters import expectation_missed
+
+INDUCTIVE_QUERIES = 1024
+TRANSDUCTIVE_QUERIES = 2000
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Head(ClassifierMixin, BaseEstimator):
+    """A classifier on features. Subclasses are dataclasses that define `solve` and `logits`.
+
+    Those two take any leading episode dimensions, and serve `fit` and `libfs.benchmark` alike.
+    Shapes use n for support rows, q for queries, d for features and c for classes.
+    `blocks` describes the columns, and `random_state` seeds the heads that draw random numbers.
+    """
+
+    blocks: Sequence[Block] | None = None
+    random_state: int | None = 0
+
+    transductive: ClassVar[bool] = False
+    # The NamedTuple of tensors that `solve` returns, by which a model file is read back.
+    State: ClassVar[Any] = None
+    # How many bytes of rows `benchmark` passes at once. Heads of many small steps want more.
+    chunk_bytes: ClassVar[int] = 2**24
+
+    def prepare(self, rows: Tensor) -> Tensor:
+        """Transform each row [..., d] on its own. `benchmark` does this once for all episodes."""
+        rows = balance_blocks(rows, self.blocks_for(rows))
+        return F.normalize(rows, dim=-1) if getattr(self, "normalize", False) else rows
+
+    def solve(self, support: Tensor, targets: Tensor) -> Any:
+        """Learn from prepared rows [..., n, d] and one-hot targets [..., n, c]."""
+        raise NotImplementedError
+
+    def logits(self, state: Any, query: Tensor) -> Tensor:
+        """Score prepared rows [..., q, d] against each class, giving [..., q, c]."""
+        raise NotImplementedError
+
+    def fit(self, X: Any, y: Any) -> Self:
+        self.check_parameters()
+        X, y = validate_data(self, X, y, dtype=[np.float64, np.float32], ensure_all_finite=False)
+        with warnings.catch_warnings():  # one image per class looks like regression to scikit-learn
+            warnings.filterwarnings("ignore", "The number of unique classes")
+            check_classification_targets(y)
+        classes, indices = np.unique(y, return_inverse=True)
+        check_class_count(classes)
+        support = as_tensor(X)
+        with torch.no_grad():
+            self.state_ = self.solve(self.prepare(support), F.one_hot(torch.from_numpy(indices)).to(support.dtype))
+        self.classes_, self.dtype_ = classes, X.dtype.name
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self._all_logits(X).argmax(1).numpy()
+        return self.classes_[best]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Probabilities [q, c], with columns in the order of `classes_`."""
+        return self._all_logits(X).softmax(1).numpy()
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Logits [q, c], or for two classes the second's lead [q]."""
+        logits = self._all_logits(X).numpy()
+        return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
+
+    def score_in_chunks(
+        self, count: int, fetch: Callable[[np.ndarray], np.ndarray]
+    ) -> Iterator[tuple[np.ndarray, Tensor]]:
+        """Yield row numbers and their float64 logits, for `count` rows that `fetch` gives by number."""
+        chunks = [
+            np.arange(start, min(start + INDUCTIVE_QUERIES, count)) for start in range(0, count, INDUCTIVE_QUERIES)
+        ]
+        if self.transductive:
+            chunks = self._transductive_chunks(count, (row for chunk in chunks for row in fetch(chunk)))
+        for chunk in chunks:
+            with torch.no_grad():
+                query = as_tensor(fetch(chunk).astype(self.dtype_, copy=False), chunk)
+                logits = self.logits(self.state_, self.prepare(query)).double()
+            check_finite(logits, chunk, "gets scores that are not finite; the features may be too large")
+            yield chunk, logits
+
+    def check_parameters(self) -> None:
+        kinds = get_type_hints(type(self), include_extras=True)
+        for name, value in self.get_params(deep=False).items():
+            if expected := expectation_missed(value, kinds.get(name)):
+                raise LibfsError(f"the parameter {name} must be {expected}, not {value!r}.")
+
+    def blocks_for(self, rows: Tensor) -> tuple[Block, ...]:
+        return check_blocks(self.blocks, rows.shape[-1])
+
+    def generator(self) -> torch.Generator:
+        """On the CPU, so that one seed gives the same numbers on every device."""
+        return torch.Generator().manual_seed(int(check_random_state(self.random_state).randint(2**31)))
+
+    def state_arrays(self) -> dict[str, Tensor]:
+        return self.state_._asdict()
+
+    def restore_state(self, arrays: dict[str, Tensor]) -> None:
+        self.state_ = self.State(**arrays)
+
+    def _all_logits(self, X: Any) -> Tensor:
+        check_is_fitted(self)
+        X = validate_data(self, X, dtype=[np.float64, np.float32], ensure_all_finite=False, reset=False)
+        logits = torch.empty(len(X), len(self.classes_), dtype=torch.float64)
+        for rows, part in self.score_in_chunks(len(X), X.__getitem__):
+            logits[rows] = part
+        return logits
+
+    def _transductive_chunks(self, count: int, rows: Iterator[np.ndarray]) -> list[np.ndarray]:
+        """Ordered by a seeded hash of their content, so that the order of the files decides nothing."""
+        seed = self.generator().initial_seed()
+        order = np.argsort([zlib.crc32(row.astype(np.float32).data, seed) for row in rows], kind="stable")
+        chunks = np.array_split(order, -(-count // TRANSDUCTIVE_QUERIES))
+        if len(chunks) > 1:
+            message = f"the {count:,} images inform each other within {len(chunks)} seeded groups."
+            warnings.warn(message, LibfsWarning, stacklevel=1)
+        return chunks
+
+
+def check_class_count(classes: Collection[Any]) -> None:
+    if len(classes) < 2:
+        found = f"1 class, '{next(iter(classes))}'" if len(classes) else "no class"
+        raise LibfsError(f"found {found}, but at least two are needed. In a folder, each class is a subfolder.")
+
+
+def as_tensor(features: np.ndarray, numbers: np.ndarray | None = None) -> Tensor:
+    """Finite features as a tensor, sharing memory where torch can."""
+    rows = torch.from_numpy(np.require(features, requirements=["C", "W"]))
+    check_finite(rows, numbers, "of the features holds NaN or infinity")
+    return rows
+
+
+def check_finite(rows: Tensor, numbers: np.ndarray | None, problem: str) -> None:
+    for row in (~rows.sum(1).isfinite()).nonzero()[:, 0].tolist():  # a sum needs one pass and no mask
+        if not rows[row].isfinite().all():
+            raise LibfsError(f"row {row if numbers is None else numbers[row]} {problem}.")

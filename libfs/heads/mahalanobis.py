@@ -1,0 +1,92 @@
+"""The Mahalanobis heads of Simple and Transductive CNAPS. Bateni et al., CVPR 2020 and WACV 2022."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from libfs.heads.estimator import Head
+from libfs.heads.geometry import Examples, class_means, lengths, span_basis
+from libfs.heads.parameters import Count, Positive
+
+_COVARIANCE_VALUES = 2**23
+
+
+def logits(state: Examples, query: Tensor, *, beta: float) -> Tensor:
+    """−(x − μ)ᵀ Q⁻¹ (x − μ), with Q = λ Σ_class + (1 − λ) Σ_task + β I and λ = n_class / (n_class + 1)."""
+    support, rows = state.support.double(), query.double()
+    centre = support.mean(-2, keepdim=True)
+    support, rows = support - centre, rows - centre
+    outside: Tensor | float = 0.0
+    if support.shape[-2] < support.shape[-1]:
+        basis = span_basis(support)
+        support, inside = support @ basis.mT, rows @ basis.mT
+        outside, rows = lengths(rows).square() - lengths(inside).square(), inside
+    return _direct(support, state.targets.double(), rows, beta, unbiased=True) - outside / beta
+
+
+def soft_k_means_logits(state: Examples, query: Tensor, *, beta: float, min_steps: int, max_steps: int) -> Tensor:
+    """Refit on support and softly labelled queries, until no query changes class."""
+    n = state.support.shape[-2]
+    rows, targets = torch.cat([state.support, query], -2).double(), state.targets.double()
+    if rows.shape[-2] < rows.shape[-1]:
+        rows = rows @ span_basis(rows).mT
+    scores = _direct(rows[..., :n, :], targets, rows[..., n:, :], beta, unbiased=False)
+    moving = torch.ones_like(scores[..., :1, :1], dtype=torch.bool)  # each episode stops on its own
+    for step in range(1, max_steps + 1):
+        refitted = _direct(rows, torch.cat([targets, scores.softmax(-1)], -2), rows[..., n:, :], beta, unbiased=False)
+        changed = (refitted.argmax(-1) != scores.argmax(-1)).any(-1)[..., None, None]
+        scores = torch.where(moving, refitted, scores)
+        moving = moving & (changed | (step < min_steps))
+        if not moving.any():
+            break
+    return scores
+
+
+def _direct(rows: Tensor, weights: Tensor, query: Tensor, beta: float, *, unbiased: bool) -> Tensor:
+    """The head in the coordinates given, for rows [..., n, m] with class weights [..., n, c]."""
+    n, width = rows.shape[-2:]
+    centred = rows - rows.mean(-2, keepdim=True)
+    task = (centred.mT @ centred / (n - 1))[..., None, :, :]
+    ridge = beta * torch.eye(width, dtype=rows.dtype, device=rows.device)
+    at_once = max(1, _COVARIANCE_VALUES // max(rows.numel(), query.numel()))
+    scores = []
+    for part in weights.split(at_once, -1):
+        means = class_means(rows, part)[..., None, :]  # [..., c, 1, m]
+        sizes = part.sum(-2)[..., None, None]  # [..., c, 1, 1]
+        offsets = rows[..., None, :, :] - means  # [..., c, n, m]
+        scatter = (offsets * part.mT[..., None]).mT @ offsets
+        own = scatter / ((sizes - 1).clamp_min(1) if unbiased else sizes)
+        factor = torch.linalg.cholesky(torch.lerp(task, own, sizes / (sizes + 1)) + ridge)
+        whitened = torch.linalg.solve_triangular(factor, (query[..., None, :, :] - means).mT, upper=False)
+        scores.append(-whitened.square().sum(-2).mT)
+    return torch.cat(scores, -1)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Mahalanobis(Head):
+    """The nearest class mean, under a covariance blended from class and task. Bateni et al., CVPR 2020."""
+
+    beta: Positive = 1.0
+
+    State = Examples
+    chunk_bytes = 2**22
+
+    def solve(self, support: Tensor, targets: Tensor) -> Examples:
+        return Examples(support, targets)
+
+    def logits(self, state: Examples, query: Tensor) -> Tensor:
+        return logits(state, query, beta=self.beta)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class TransductiveMahalanobis(Mahalanobis):
+    """Soft k-means under the Mahalanobis distance. Bateni et al., WACV 2022."""
+
+    min_steps: Count = 2
+    max_steps: Count = 4
+
+    transductive = True
+
+    def logits(self, state: Examples, query: Tensor) -> Tensor:
+        return soft_k_means_logits(state, query, beta=self.beta, min_steps=self.min_steps, max_steps=self.max_steps)
