@@ -1,0 +1,3 @@
+from libfs.cli import main
+
+main()

@@ -1,0 +1,62 @@
+"""Results go to standard output, and everything else to standard error."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+from libfs.atomic import atomic_write
+
+if TYPE_CHECKING:
+    from libfs.features import Tally
+
+
+def say(message: str) -> None:
+    print(_printable(message), file=sys.stderr)
+
+
+def show(text: str) -> None:
+    print(_printable(text))
+
+
+def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Columns that start with a number are aligned right. No cell is ever cut or wrapped."""
+    from rich.cells import cell_len
+
+    cells = [list(header), *([_printable(str(cell)) for cell in row] for row in rows)]
+    columns = []
+    for column in zip(*cells):
+        width = max(map(cell_len, column))
+        numeric = all(not cell or cell[0] in "+-0123456789" for cell in column[1:])
+        gaps = (" " * (width - cell_len(cell)) for cell in column)
+        columns.append([gap + cell if numeric else cell + gap for cell, gap in zip(column, gaps)])
+    print("\n".join("  ".join(row).rstrip() for row in zip(*columns)))
+
+
+@contextmanager
+def destination(path: Path | None) -> Iterator[BinaryIO]:
+    if path is None:
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+    else:
+        with atomic_write(path) as file:
+            yield file
+
+
+@contextmanager
+def tallied() -> Iterator["Tally"]:
+    """Name unreadable images as they turn up, and sum up at the end."""
+    from libfs.features import Tally
+
+    tally = Tally(say)
+    yield tally
+    skipped = f", {len(tally.skipped):,} skipped as unreadable" if tally.skipped else ""
+    say(f"Images: {tally.computed:,} extracted, {tally.reused:,} already stored{skipped}.")
+
+
+def _printable(text: str) -> str:
+    """File names and labels may hold control characters, or bytes that the terminal's encoding lacks."""
+    text = "".join(c if c == "\n" or c >= " " else ascii(c)[1:-1] for c in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)

@@ -1,0 +1,98 @@
+"""A `path,label` CSV file as a source."""
+
+import csv
+import io
+import os
+import re
+import unicodedata
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+from libfs.errors import LibfsError
+from libfs.sources.source import Source
+from libfs.spreadsheets import read_text, unprotect
+
+# In order of preference, compared without case, spaces or punctuation.
+_PATH_COLUMNS = ("path", "filepath", "imagepath", "filename", "file", "image", "imagename", "imagefile", "img", "photo")
+_LABEL_COLUMNS = ("label", "class", "classname", "labels", "labelname", "category")
+_HEADER_SEARCH_ROWS = 30
+
+
+def read_label_file(path: Path) -> Source:
+    """Paths are relative to the file. Cells stay text, so `007` and `NA` are labels like any other."""
+    header, rows = _table(path)
+    path_column, label_column = _column(path, header, _PATH_COLUMNS), _column(path, header, _LABEL_COLUMNS)
+    listed: dict[str, tuple[str, str, int]] = {}
+    for line, cells in rows:
+        if any(cells[len(header) :]):
+            raise LibfsError(
+                f"{path}, line {line} has more cells than the header's {len(header)}. "
+                "Put quotes around any path or label that holds the separator."
+            )
+        named = dict(enumerate(cells))
+        cell, label = (unprotect(named.get(-1 if i is None else i, "")) for i in (path_column, label_column))
+        if not cell and label:
+            raise LibfsError(f"{path}, line {line} has the label '{label}' but no path.")
+        if not cell or [_plain(text) for text in cells] == header:
+            continue
+        if "\n" in label:
+            raise LibfsError(f"{path}, line {line}: a label runs over several lines. Look for an unclosed quote.")
+        image, label = _locate(path.parent, cell), unicodedata.normalize("NFC", label)
+        _, earlier, earlier_line = listed.get(identity := os.path.abspath(image), ("", "", 0))
+        if earlier and label and earlier != label:
+            raise LibfsError(
+                f"{path} gives {cell} two labels: '{earlier}' on line {earlier_line} and '{label}' on line {line}."
+            )
+        if not earlier:
+            listed[identity] = (image, label, line)
+    if not listed:
+        raise LibfsError(f"{path} lists no images below its header.")
+    images, labels, lines = zip(*listed.values())
+    return Source(str(path), "CSV file", list(images), list(labels), lines)
+
+
+def _table(path: Path) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+    """The header, which may stand below a title, and the numbered rows after it."""
+    text = read_text(path)
+    candidates = []
+    for delimiter in ",;\t":
+        rows = _rows(path, text, delimiter)
+        for line, cells in islice(rows, _HEADER_SEARCH_ROWS):
+            header = [_plain(cell) for cell in cells]
+            if set(header) & set(_PATH_COLUMNS):
+                candidates.append(((not set(header) & set(_LABEL_COLUMNS), line, -len(header)), delimiter, header))
+    if not candidates:
+        raise LibfsError(f"{path} has no header with a `path` column. Its first line should read `path,label`.")
+    (_, header_line, _), delimiter, header = min(candidates)
+    return header, ((line, cells) for line, cells in _rows(path, text, delimiter) if line > header_line)
+
+
+def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
+    line = 1
+    try:
+        for cells in reader:
+            yield line, [cell.strip() for cell in cells]
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise LibfsError(f"{path}, line {line}: {error}. Look for an unclosed quote.") from error
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_\-.#*:\ufeff]", "", name).lower()
+
+
+def _column(path: Path, header: list[str], names: tuple[str, ...]) -> int | None:
+    name = next((name for name in names if name in header), None)
+    if name and header.count(name) > 1:
+        raise LibfsError(f"{path} has {header.count(name)} columns named '{name}'. Keep one of them.")
+    return header.index(name) if name else None
+
+
+def _locate(folder: Path, cell: str) -> str:
+    """The path as given, or else as another system would have spelled it."""
+    forward = cell.replace("\\", "/")
+    spellings = [cell, forward, unicodedata.normalize("NFC", forward), unicodedata.normalize("NFD", forward)]
+    paths = [str(folder / spelling) for spelling in dict.fromkeys(spellings)]
+    return next(filter(os.path.exists, paths), paths[0])
