@@ -25,6 +25,7 @@ _EXTENSIONS_BY_FORMAT = {
 EXTENSIONS = frozenset(" ".join(_EXTENSIONS_BY_FORMAT.values()).split())
 MAX_PIXELS = 300_000_000
 MAX_FILE_BYTES = 2**31
+_LONGEST_ASPECT = 16
 
 
 def decode(data: bytes, draft_side: int | None = None, max_pixels: int = MAX_PIXELS) -> Image.Image:
@@ -63,14 +64,19 @@ def to_rgb(image: Image.Image) -> Image.Image:
 
 def render(image: Image.Image, view: View) -> np.ndarray:
     """uint8 pixels [size, size, 3], as torchvision's `Resize` and `CenterCrop` give them."""
-    box = None
-    if view.resize is not None:
-        # Resampling only the crop saves time, and a thin strip never becomes a huge image.
-        scaled = [int(view.resize * side / min(image.size)) for side in image.size]
-        left, top = (round((side - view.size) / 2) for side in scaled)
-        x, y = image.width / scaled[0], image.height / scaled[1]
-        box = (left * x, top * y, min(image.width, (left + view.size) * x), min(image.height, (top + view.size) * y))
-    return np.asarray(image.resize((view.size, view.size), Image.Resampling[view.interpolation.upper()], box))
+    resampling = Image.Resampling[view.interpolation.upper()]
+    if view.resize is None:
+        return np.asarray(image.resize((view.size, view.size), resampling))
+    short = min(image.size)
+    if max(image.size) > _LONGEST_ASPECT * short:  # scaling a whole strip up could take gigabytes
+        image = _centre(image, *(min(side, _LONGEST_ASPECT * short) for side in image.size))
+    scaled = image.resize((view.resize * image.width // short, view.resize * image.height // short), resampling)
+    return np.asarray(_centre(scaled, view.size, view.size))
+
+
+def _centre(image: Image.Image, width: int, height: int) -> Image.Image:
+    left, top = round((image.width - width) / 2), round((image.height - height) / 2)
+    return image.crop((left, top, left + width, top + height))
 
 
 def _open(data: bytes) -> Image.Image:

@@ -1,6 +1,5 @@
 """Running backbones over batches of images, in parallel on the CPU or overlapped on a GPU."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -14,12 +13,10 @@ from libfs.errors import LibfsError, UnreadableImageError
 from libfs.extractors.backbone import Backbone, View
 from libfs.extractors.decoding import decode, render
 from libfs.extractors.layers import Target
+from libfs.streams import cpu_streams, stream_count
 
 if TYPE_CHECKING:
     from libfs.extractors.network import Network
-
-# More streams than this queue for the interpreter lock, and each holds a batch's activations.
-_MAX_CPU_STREAMS = 8
 
 
 class Job(NamedTuple):
@@ -59,11 +56,6 @@ class Runner(ExitStack):
     def _forward(self, position: int, pixels: list[np.ndarray]) -> np.ndarray:
         return self.networks[position](torch.from_numpy(np.stack(pixels))).numpy()
 
-    def _pool(self, workers: int, initializer: Callable[[], None] | None = None) -> ThreadPoolExecutor:
-        pool = ThreadPoolExecutor(workers, "libfs", initializer)
-        self.callback(pool.shutdown, cancel_futures=True)
-        return pool
-
     def _prepare(self, job: Job) -> Pixels:
         """Decode once, and render once for each different view."""
         decoded: dict[int | None, Image.Image] = {}
@@ -102,26 +94,10 @@ class CpuRunner(Runner):
         self, backbones: Sequence[Backbone], target: Target, max_pixels: int, batch_size: int | None, images: int
     ) -> None:
         super().__init__(backbones, target, max_pixels)
-        cores = torch.get_num_threads()
-        self.workers = max(1, min(cores, _MAX_CPU_STREAMS, images))
+        self.workers = stream_count(images)
         self.batch_size = batch_size or max(1, min(4, images // self.workers))
-        if self.workers == 1:
-            return
-        started = threading.Barrier(self.workers + 1)
-
-        def take_share_of_cores() -> None:
-            torch.get_num_threads()  # torch sets a thread up on first use, which would undo the next line
-            torch.set_num_threads(cores // self.workers)
-            started.wait()
-
-        self.streams = self._pool(self.workers, take_share_of_cores)
-        self.callback(started.abort)
-        try:
-            for _ in range(self.workers):
-                self.streams.submit(int)
-            started.wait()
-        finally:
-            torch.set_num_threads(cores)  # the workers' calls also changed the default for new threads
+        if self.workers > 1:
+            self.streams = self.enter_context(cpu_streams(self.workers))
 
     def _start(self, jobs: Sequence[Job]) -> Pending:
         def work() -> list[Outcome]:
@@ -143,6 +119,11 @@ class GpuRunner(Runner):
             self.enter_context(_full_float32())
         self.decoders = self._pool(torch.get_num_threads())
         self.feeders = self._pool(self.workers, self._own_stream if self.cuda else None)
+
+    def _pool(self, workers: int, initializer: Callable[[], None] | None = None) -> ThreadPoolExecutor:
+        pool = ThreadPoolExecutor(workers, "libfs", initializer)
+        self.callback(pool.shutdown, cancel_futures=True)
+        return pool
 
     def _own_stream(self) -> None:
         torch.cuda.set_stream(torch.cuda.Stream(self.target.device))

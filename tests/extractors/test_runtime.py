@@ -1,0 +1,99 @@
+import threading
+
+import numpy as np
+import pytest
+import torch
+
+import libfs
+from libfs.extractors import runtime
+from libfs.extractors.catalog import BACKBONES
+from libfs.extractors.devices import choose_device, choose_precision
+from libfs.extractors.layers import Target
+from libfs.extractors.naming import describe
+from tests.making import encoded, picture, random_weights
+
+IMAGES = [picture(seed, (40 + 30 * seed, 200 - 20 * seed)) for seed in range(7)]
+CPU = Target(torch.device("cpu"), torch.float32)
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+needs_mps = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs an MPS device")
+
+
+def features(backbones, **settings):
+    return libfs.FeatureExtractor(
+        backbones, cache=False, **{"device": "cpu", "precision": "float32"} | settings
+    ).transform(IMAGES)
+
+
+@pytest.mark.parametrize("batch_size", [1, 3, 32])
+def test_the_batch_size_changes_nothing(tiny, batch_size):
+    np.testing.assert_allclose(features(tiny, batch_size=batch_size), features(tiny), atol=1e-4)
+
+
+def test_each_image_is_decoded_once_for_all_backbones(tiny, monkeypatch, photos):
+    calls, decode = [], runtime.decode
+    monkeypatch.setattr(runtime, "decode", lambda *arguments: calls.append(1) or decode(*arguments))
+    libfs.FeatureExtractor(tiny).transform(libfs.read_source(photos).images)
+    assert len(calls) == 12
+
+
+def test_the_callers_threads_and_random_state_are_left_alone(tmp_path):
+    name = f"test_resnet.r160_in1k={random_weights('test_resnet', tmp_path / 'w.safetensors', seed=5)}"
+    before, state, seen = torch.get_num_threads(), torch.get_rng_state(), []
+    torch.set_num_threads(3)
+    try:
+        features(name)
+        later = threading.Thread(target=lambda: seen.append(torch.get_num_threads()))
+        later.start()
+        later.join()
+        assert [torch.get_num_threads(), *seen] == [3, 3]
+        assert torch.equal(torch.get_rng_state(), state)
+    finally:
+        torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize(("flags", "expected"), [({"avx512_bf16": True}, "bfloat16"), ({"avx512_f": True}, "float32")])
+def test_bfloat16_is_chosen_only_where_it_is_native(flags, expected, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: flags)
+    assert choose_precision("auto", torch.device("cpu")) == expected
+
+
+@pytest.mark.parametrize(("name", "message"), [("gpu", "unknown device"), ("cuda:99", "not available")])
+def test_a_wrong_device_is_refused(name, message):
+    with pytest.raises(libfs.LibfsError, match=message):
+        choose_device(name)
+
+
+def test_the_gpu_runner_halves_its_batch_when_memory_runs_out(tiny):
+    """The runner's logic, on the CPU, with a network that has room for two images."""
+    jobs = [runtime.Job(encoded(image), (0,)) for image in IMAGES]
+    with runtime.GpuRunner(describe(tiny[0]), CPU, 10**8, batch_size=8) as runner:
+        runner.submit(jobs[:1])()
+        network, room = runner.networks[0], 2
+
+        def cramped(pixels):
+            if len(pixels) > room:
+                raise torch.OutOfMemoryError("CUDA out of memory")
+            return network(pixels)
+
+        runner.networks[0] = cramped
+        *rows, failure = runner.submit([*jobs, runtime.Job(b"", (0,))])()
+        np.testing.assert_allclose([row[0] for row in rows], features(tiny[0]), atol=1e-4)
+        assert isinstance(failure, libfs.UnreadableImageError)
+        room = 0
+        with pytest.raises(libfs.LibfsError, match="too little free memory"):
+            runner.submit(jobs)()
+
+
+@pytest.mark.parametrize("name", ["resnet50", "densenet121", "dinov2-small", "bit-50x1"])
+@pytest.mark.parametrize(
+    ("device", "precision"),
+    [
+        *(pytest.param("cuda", p, marks=needs_cuda) for p in ("auto", "float16", "float32")),
+        pytest.param("mps", "auto", marks=needs_mps),
+    ],
+)
+def test_a_gpu_agrees_with_the_cpu(name, device, precision, tmp_path):
+    backbone = f"{name}={random_weights(BACKBONES[name].architecture, tmp_path / 'w.safetensors')}"
+    found, expected = features(backbone, device=device, precision=precision, batch_size=2), features(backbone)
+    errors = np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)
+    assert errors.max() < (1e-3 if precision == "float32" else 0.08 if "bit" in name else 0.04)
