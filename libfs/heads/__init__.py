@@ -10,7 +10,10 @@ from libfs.heads.estimator import Head
 from libfs.heads.mahalanobis import Mahalanobis, TransductiveMahalanobis
 from libfs.heads.mlp import MLP
 from libfs.heads.neighbours import Matching, ProtoNet, SimpleShot
+from libfs.heads.pt_map import PTMAP
+from libfs.heads.rectified import BDCSPN, LaplacianShot
 from libfs.heads.ridge import Ridge
+from libfs.heads.tuning import TIM, AlphaTIM, Finetune, TransductiveFinetune
 
 HEADS: dict[str, type[Head]] = {
     "auto": Auto,
@@ -22,7 +25,14 @@ HEADS: dict[str, type[Head]] = {
     "ridge": Ridge,
     "matching": Matching,
     "simpleshot": SimpleShot,
+    "finetune": Finetune,
     "transductive-mahalanobis": TransductiveMahalanobis,
+    "bd-cspn": BDCSPN,
+    "laplacianshot": LaplacianShot,
+    "tim": TIM,
+    "alpha-tim": AlphaTIM,
+    "pt-map": PTMAP,
+    "transductive-finetune": TransductiveFinetune,
 }
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from libfs.heads.estimator import Head
-from libfs.heads.geometry import Linear, lengths, linear_logits, row_weights, span_basis, uniform
+from libfs.heads.geometry import Linear, inner, lengths, linear_logits, row_weights, span_basis, uniform
 from libfs.heads.parameters import Count, NonNegative, Positive, PositiveCount
 
 _MOMENTUM = 0.9
@@ -28,11 +28,11 @@ class _Reduced:
         self.inputs, self.weights, self.basis = support, initial, None
         if support.shape[-2] + 1 < support.shape[-1]:
             self.basis = span_basis(support)
-            inside = initial @ self.basis.mT
+            inside = inner(initial, self.basis)
             outside = initial - inside @ self.basis
             self.direction = outside / lengths(outside)
             self.weights = torch.cat([inside, lengths(outside)], -1)
-            self.inputs = torch.nn.functional.pad(support @ self.basis.mT, (0, 1))
+            self.inputs = torch.nn.functional.pad(inner(support, self.basis), (0, 1))
 
     def widened(self) -> Tensor:
         if self.basis is None:

@@ -17,8 +17,8 @@ from torch.nn import functional as F
 
 from libfs.blocks import Block, check_blocks
 from libfs.errors import LibfsError, LibfsWarning
-from libfs.heads.geometry import balance_blocks
-from libfs.heads.parameters import expectation_missed
+from libfs.heads.geometry import Examples, balance_blocks
+from libfs.heads.parameters import Count, expectation_missed
 
 INDUCTIVE_QUERIES = 1024
 TRANSDUCTIVE_QUERIES = 2000
@@ -34,11 +34,11 @@ class Head(ClassifierMixin, BaseEstimator):
     """
 
     blocks: Sequence[Block] | None = None
-    random_state: int | None = 0
+    random_state: Count | np.random.RandomState | None = 0
 
     transductive: ClassVar[bool] = False
     # The NamedTuple of tensors that `solve` returns, by which a model file is read back.
-    State: ClassVar[Any] = None
+    State: ClassVar[Any] = Examples
     # How many bytes of rows `benchmark` passes at once. Heads of many small steps want more.
     chunk_bytes: ClassVar[int] = 2**24
 
@@ -48,8 +48,8 @@ class Head(ClassifierMixin, BaseEstimator):
         return F.normalize(rows, dim=-1) if getattr(self, "normalize", False) else rows
 
     def solve(self, support: Tensor, targets: Tensor) -> Any:
-        """Learn from prepared rows [..., n, d] and one-hot targets [..., n, c]."""
-        raise NotImplementedError
+        """Learn from prepared rows [..., n, d] and one-hot targets [..., n, c]. By default, just keep them."""
+        return Examples(support, targets)
 
     def logits(self, state: Any, query: Tensor) -> Tensor:
         """Score prepared rows [..., q, d] against each class, giving [..., q, c]."""

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from libfs.blocks import Block, block_slices
 
 TINY = 1e-12
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities()["architecture"] == "x86_64"
 # About the length of one CNN's pooled vector, which the papers' settings were chosen for.
 _TYPICAL_NORM = 30.0
 
@@ -30,9 +31,25 @@ def linear_logits(state: Linear, query: Tensor) -> Tensor:
     return inner(query, state.weights) + state.bias[..., None, :]
 
 
-def inner(rows: Tensor, few: Tensor) -> Tensor:
-    """Inner products [..., q, c] of rows [..., q, d] with a few vectors [..., c, d]."""
-    return rows @ few.mT
+def inner(rows: Tensor, others: Tensor) -> Tensor:
+    """Inner products [..., q, c] of rows [..., q, d] with others [..., c, d]."""
+    if not _suits_onednn(rows, others):
+        return rows @ others.mT
+    pairs = zip(rows.reshape(-1, *rows.shape[-2:]), others.reshape(-1, *others.shape[-2:]))
+    products = [torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "") for left, right in pairs]
+    return torch.stack(products).reshape(*rows.shape[:-1], -1)
+
+
+def _suits_onednn(rows: Tensor, others: Tensor) -> bool:
+    """On AMD processors, oneDNN does large products at over twice the speed of torch's usual library."""
+    return (
+        _HAS_ONEDNN
+        and rows.is_cpu
+        and rows.dtype == others.dtype == torch.float32
+        and rows.shape[:-2] == others.shape[:-2]
+        and rows.shape[-2] * others.shape[-2] * rows.shape[-1] >= 2_000_000
+        and not (rows.requires_grad or others.requires_grad)
+    )
 
 
 def lengths(rows: Tensor) -> Tensor:
@@ -74,18 +91,41 @@ def balance_blocks(rows: Tensor, blocks: Sequence[Block]) -> Tensor:
     return torch.cat(parts, -1)
 
 
-def span_basis(rows: Tensor) -> Tensor:
+def span_coordinates(rows: Tensor) -> Tensor:
+    """Rows [..., n, n] that have the same inner products as `rows` [..., n, d]."""
+    factor, ranks = _gram_factor(rows)
+    return factor.take_along_dim(ranks[..., None], -2)
+
+
+def span_basis(rows: Tensor, turn: Tensor | None = None) -> Tensor:
     """Orthonormal rows [..., n, d] that span `rows` [..., n, d], for n < d. Redundant ones are near zero.
 
     `inner(x, basis)` keeps every inner product with those rows, so an n-wide problem replaces a d-wide one.
     """
-    wide = rows.double()
-    gram = wide @ wide.mT
-    # The jitter admits duplicate rows, and lies far below float32's precision.
-    jitter = gram.diagonal(dim1=-2, dim2=-1).sum(-1)[..., None, None] * 1e-13 + 1e-300
-    eye = torch.eye(gram.shape[-1], dtype=gram.dtype, device=gram.device)
-    factor = torch.linalg.cholesky(gram + jitter * eye)
-    return (torch.linalg.solve_triangular(factor, eye, upper=False) @ wide).to(rows.dtype)
+    factor, ranks = _gram_factor(rows)
+    eye = torch.eye(factor.shape[-1], dtype=rows.dtype, device=rows.device)
+    inverse = torch.linalg.solve_triangular(factor, eye, upper=False).take_along_dim(ranks[..., None, :], -1)
+    return (inverse if turn is None else turn @ inverse) @ rows
+
+
+def _gram_factor(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The Cholesky factor for the rows sorted by their sums, and each row's rank in that order.
+
+    Sorting keeps the basis, on which Adam's path depends, free of the order in which the rows came.
+    """
+    order = rows.sum(-1).argsort(dim=-1, stable=True)
+    gram = inner(rows, rows).take_along_dim(order[..., None], -2).take_along_dim(order[..., None, :], -1).double()
+    n = gram.shape[-1]
+    # The jitter covers the products' rounding, which admits duplicate rows.
+    scale = gram.diagonal(dim1=-2, dim2=-1).mean(-1)[..., None, None]
+    jitter = scale * torch.finfo(rows.dtype).eps * (n + 100) + TINY**2
+    factor = torch.linalg.cholesky(gram + jitter * torch.eye(n, dtype=gram.dtype, device=gram.device))
+    return factor.to(rows.dtype), order.argsort(-1)
+
+
+def random_turn(size: int, generator: torch.Generator, like: Tensor) -> Tensor:
+    """A rotation, after which each coordinate carries a like share of every row, as Adam finds in raw features."""
+    return torch.linalg.qr(torch.randn(size, size, generator=generator).double()).Q.to(like)
 
 
 def uniform(shape: Sequence[int], fan_in: int, generator: torch.Generator, like: Tensor) -> Tensor:

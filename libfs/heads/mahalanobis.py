@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from libfs.heads.estimator import Head
-from libfs.heads.geometry import Examples, class_means, lengths, span_basis
+from libfs.heads.geometry import Examples, class_means, lengths, span_basis, span_coordinates
 from libfs.heads.parameters import Count, Positive
 
 _COVARIANCE_VALUES = 2**23
@@ -30,7 +30,7 @@ def soft_k_means_logits(state: Examples, query: Tensor, *, beta: float, min_step
     n = state.support.shape[-2]
     rows, targets = torch.cat([state.support, query], -2).double(), state.targets.double()
     if rows.shape[-2] < rows.shape[-1]:
-        rows = rows @ span_basis(rows).mT
+        rows = span_coordinates(rows)
     scores = _direct(rows[..., :n, :], targets, rows[..., n:, :], beta, unbiased=False)
     moving = torch.ones_like(scores[..., :1, :1], dtype=torch.bool)  # each episode stops on its own
     for step in range(1, max_steps + 1):
@@ -69,11 +69,7 @@ class Mahalanobis(Head):
 
     beta: Positive = 1.0
 
-    State = Examples
     chunk_bytes = 2**22
-
-    def solve(self, support: Tensor, targets: Tensor) -> Examples:
-        return Examples(support, targets)
 
     def logits(self, state: Examples, query: Tensor) -> Tensor:
         return logits(state, query, beta=self.beta)

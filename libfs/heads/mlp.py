@@ -8,7 +8,7 @@ from torch import Tensor
 
 from libfs.heads.adam import Adam
 from libfs.heads.estimator import Head
-from libfs.heads.geometry import TINY, row_weights, span_basis, uniform
+from libfs.heads.geometry import TINY, inner, random_turn, row_weights, span_basis, uniform
 from libfs.heads.parameters import Count, NonNegative, Positive, PositiveCount
 
 
@@ -52,10 +52,8 @@ def fit(support: Tensor, targets: Tensor, recipe: Recipe, generator: torch.Gener
     (n, d), classes, size = support.shape[-2:], targets.shape[-1], recipe.hidden_size
     basis, inputs = support.new_empty(*support.shape[:-2], 0, d), support
     if not exact and n < d:
-        # Turned at random, every coordinate carries a like share of each row, as the original ones do.
-        turn = torch.linalg.qr(torch.randn(n, n, generator=generator)).Q.to(support)
-        basis = turn @ span_basis(support)
-        inputs = support @ basis.mT
+        basis = span_basis(support, random_turn(n, generator, support))
+        inputs = inner(support, basis)
     width = inputs.shape[-1]
     shapes = [((width, size), d), ((1, size), d), ((classes, size), size), ((classes, 1), size)]
     layers = Layers(basis, *(uniform(shape, fan_in, generator, support) for shape, fan_in in shapes))
@@ -77,12 +75,13 @@ def fit(support: Tensor, targets: Tensor, recipe: Recipe, generator: torch.Gener
 
 
 def logits(state: Layers, query: Tensor) -> Tensor:
-    inputs = query @ state.basis.mT if state.basis.shape[-2] else query
+    inputs = inner(query, state.basis) if state.basis.shape[-2] else query
     return _tanh(inputs @ state.hidden + state.hidden_bias) @ state.output.mT + state.output_bias.mT
 
 
 def _tanh(x: Tensor) -> Tensor:
-    return x.tanh_()
+    """In place, by way of the sigmoid, which torch computes several times faster on the CPU."""
+    return x.mul_(2).sigmoid_().mul_(2).sub_(1)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -63,10 +63,5 @@ class Matching(Head):
 
     temperature: Positive = 100.0
 
-    State = Examples
-
-    def solve(self, support: Tensor, targets: Tensor) -> Examples:
-        return Examples(support, targets)
-
     def logits(self, state: Examples, query: Tensor) -> Tensor:
         return matching_logits(state, query, temperature=self.temperature)

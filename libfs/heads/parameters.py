@@ -26,4 +26,6 @@ def expectation_missed(value: Any, kind: Any) -> str | None:
         return None if value in arguments else " or ".join(map(repr, arguments))
     if kind is bool:
         return None if isinstance(value, bool | np.bool_) else "true or false"
-    return "none" if kind is NoneType and value is not None else None
+    if kind in (NoneType, np.random.RandomState) and not isinstance(value, kind):
+        return "none" if kind is NoneType else "a RandomState"
+    return None
