@@ -8,6 +8,9 @@ if TYPE_CHECKING:
     from libfs.blocks import Block as Block
     from libfs.classifier import FewShotClassifier as FewShotClassifier
     from libfs.classifier import load as load
+    from libfs.episodes.analysis import analyze as analyze
+    from libfs.episodes.benchmarking import benchmark as benchmark
+    from libfs.episodes.comparison import compare as compare
     from libfs.errors import LibfsError as LibfsError
     from libfs.errors import LibfsWarning as LibfsWarning
     from libfs.errors import UnreadableImageError as UnreadableImageError
@@ -25,6 +28,9 @@ _HOMES = {
     "LibfsError": "errors",
     "LibfsWarning": "errors",
     "UnreadableImageError": "errors",
+    "analyze": "episodes.analysis",
+    "benchmark": "episodes.benchmarking",
+    "compare": "episodes.comparison",
     "load": "classifier",
     "read_features": "features",
     "read_source": "sources",

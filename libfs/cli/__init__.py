@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from libfs import __version__
-from libfs.cli import classify, demo, listings
+from libfs.cli import classify, demo, listings, research
 from libfs.cli.output import say
 from libfs.errors import LibfsError, LibfsWarning
 
@@ -26,6 +26,9 @@ for command in (
     classify.extract,
     classify.fit,
     classify.predict,
+    research.benchmark,
+    research.compare,
+    research.analyze,
     listings.backbones,
     listings.heads,
     listings.cache,

@@ -53,7 +53,7 @@ def fit(
     sources: options.Sources,
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
     head: Annotated[str, Option(metavar="NAME", help="See `libfs heads`.")] = "auto",
-    ensemble: Annotated[str | None, Option(metavar="hard|soft", help="Fit the head once per backbone.")] = None,
+    ensemble: options.Voting = None,
     parameters: options.Parameters = None,
     library: options.Library = None,
     backbones: options.Backbones = None,

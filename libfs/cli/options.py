@@ -27,6 +27,7 @@ Cache = Annotated[
 Parameters = Annotated[
     list[str] | None, Option("--param", metavar="KEY=VALUE", help="Set a head's parameter. Repeatable.")
 ]
+Voting = Annotated[str | None, Option("--ensemble", metavar="hard|soft", help="Fit the head once per backbone.")]
 Seed = Annotated[int, Option(min=0, help="Seed for everything random.")]
 
 
@@ -75,6 +76,8 @@ def parse_parameters(pairs: Sequence[str] | None) -> dict[str, Any]:
         key, has_value, value = pair.partition("=")
         if not has_value:
             raise LibfsError(f"--param takes KEY=VALUE, but got '{pair}'.")
+        if key in ("blocks", "ensemble"):
+            raise LibfsError(f"{key} cannot be set with --param.")
         try:
             parameters[key] = json.loads(value.lower().replace("none", "null"))
         except ValueError:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from libfs.atomic import atomic_write
+from libfs.tables import Table
 
 if TYPE_CHECKING:
     from libfs.features import Tally
@@ -21,17 +22,7 @@ def show(text: str) -> None:
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Columns that start with a number are aligned right. No cell is ever cut or wrapped."""
-    from rich.cells import cell_len
-
-    cells = [list(header), *([_printable(str(cell)) for cell in row] for row in rows)]
-    columns = []
-    for column in zip(*cells):
-        width = max(map(cell_len, column))
-        numeric = all(not cell or cell[0] in "+-0123456789" for cell in column[1:])
-        gaps = (" " * (width - cell_len(cell)) for cell in column)
-        columns.append([gap + cell if numeric else cell + gap for cell, gap in zip(column, gaps)])
-    print("\n".join("  ".join(row).rstrip() for row in zip(*columns)))
+    show(Table(header, list(rows)).to_text())
 
 
 @contextmanager

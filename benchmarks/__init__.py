@@ -1,0 +1,1 @@
+"""Scripts behind the published figures. Run each from the repository root as `python -m benchmarks.NAME`."""

@@ -1,0 +1,1 @@
+"""Few-shot episodes: drawing them, scoring heads on them, and reporting the results."""

@@ -1,0 +1,120 @@
+"""`libfs.benchmark`: heads scored on the same episodes."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from torch import Tensor
+
+from libfs import heads
+from libfs.blocks import Block
+from libfs.episodes.data import ClassNames, gather
+from libfs.episodes.protocol import Protocol
+from libfs.episodes.results import Report, Result
+from libfs.episodes.samplers import Episodes, Sampler
+from libfs.episodes.scoring import accuracies, predict_batched, predict_with_joblib
+from libfs.errors import LibfsError
+from libfs.extraction import Settings
+from libfs.extractors.naming import BackboneNames
+from libfs.heads import Ensemble, Head
+from libfs.progress import Progress
+
+
+def benchmark(
+    features: Any,
+    labels: Any = None,
+    head: Any = "auto",
+    *,
+    ways: int | Sequence[int] = 5,
+    shots: int | Sequence[int] = 1,
+    queries: int = 15,
+    episodes: int = 600,
+    seed: int = 0,
+    dirichlet: float | None = None,
+    sampler: str | Sampler | None = None,
+    blocks: Sequence[Block] | None = None,
+    classes: ClassNames | None = None,
+    library: BackboneNames | None = None,
+    device: str = "auto",
+    cache: bool | str | os.PathLike[str] = True,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> Report:
+    """Score heads on few-shot episodes, for every combination of `ways` and `shots`.
+
+    features   An array [n, d], with `labels` and optionally `blocks`; or a folder, CSV or feature file.
+    head       A name, a head or any scikit-learn classifier; or a list of them, or a dict by name.
+    dirichlet  Draw each episode's query proportions from a Dirichlet distribution of this concentration.
+    sampler    "meta-dataset" or "meta-dataset-grouped", in place of fixed ways, shots and queries.
+    classes    Names of classes or of their parent folders to keep, or a text file of them.
+    n_jobs     joblib workers for classifiers that are not libfs heads.
+
+    >>> report = benchmark(features, labels, head=["protonet", "ridge"], shots=[1, 5])
+    >>> report.find("ridge", shots=5).minus(report.find("protonet", shots=5))
+    """
+    protocol = Protocol(ways, shots, queries, episodes, seed, dirichlet, sampler)
+    contenders = name_heads(head, seed)
+    settings = Settings(cache=cache, device=device, progress=progress)
+    data = gather(features, labels, protocol.check, blocks=blocks, classes=classes, library=library, settings=settings)
+    rows = data.on(device)
+    results = []
+    for record, drawn in protocol.draw(data):
+        for name, contender in contenders.items():
+            started = time.perf_counter()
+            with Progress(name, episodes, "episodes", progress) as bar:
+                if isinstance(contender, Head):
+                    predictions = predict_batched(with_blocks(contender, data.blocks), rows, drawn, bar)
+                else:
+                    predictions = predict_with_joblib(contender, data.features.numpy(), drawn, bar, seed, n_jobs)
+            results.append(result_of(name, contender, record, drawn, accuracies(predictions, drawn), started))
+    return Report(results, describe_run(data.origin, rows))
+
+
+def name_heads(head: Any, seed: int) -> dict[str, Any]:
+    """Checked heads by the names that the report gives them."""
+    pairs = (
+        head.items()
+        if isinstance(head, Mapping)
+        else [(None, h) for h in (head if isinstance(head, list | tuple) else [head])]
+    )
+    named: dict[str, Any] = {}
+    for name, given in pairs:
+        made = heads.make(given, random_state=seed) if isinstance(given, str) else given
+        if isinstance(made, Head):
+            made.check_parameters()
+        elif isinstance(made, type) or not all(hasattr(made, method) for method in ("fit", "predict", "get_params")):
+            raise LibfsError(f"a head is a name or a scikit-learn classifier, not {given!r}.")
+        name = base = name or _default_name(made)
+        for number in range(2, len(named) + 2):
+            name = f"{base} #{number}" if name in named else name
+        named[name] = made
+    if not named:
+        raise LibfsError("no head was given.")
+    return named
+
+
+def with_blocks(head: Head, blocks: Sequence[Block]) -> Head:
+    return head if head.blocks is not None else clone(head).set_params(blocks=blocks)
+
+
+def result_of(
+    name: str, head: Any, record: dict[str, Any], episodes: Sequence[Episodes], scores: np.ndarray, started: float
+) -> Result:
+    parameters = {key: value for key, value in head.get_params().items() if not key.endswith("blocks")}
+    capped = 100 * float(np.concatenate([batch.capped for batch in episodes]).mean())
+    return Result(
+        name, record, scores, time.perf_counter() - started, getattr(head, "transductive", False), parameters, capped
+    )
+
+
+def describe_run(origin: dict[str, Any], rows: Tensor) -> dict[str, Any]:
+    return origin | {"images": rows.shape[0], "features": rows.shape[1], "device": str(rows.device)}
+
+
+def _default_name(head: Any) -> str:
+    if isinstance(head, Ensemble):
+        return f"{_default_name(head.head)}, {head.voting} ensemble"
+    return heads.name_of(head) or type(head).__name__

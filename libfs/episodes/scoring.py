@@ -1,0 +1,104 @@
+"""Running a head over episodes: batched for libfs's own, and through joblib for any other classifier."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from joblib import Parallel, delayed
+from sklearn.base import clone
+from torch import Tensor
+from torch.nn import functional as F
+
+from libfs.episodes.samplers import Episodes
+from libfs.errors import LibfsError
+from libfs.heads import Head
+from libfs.progress import Progress
+from libfs.streams import cpu_streams, stream_count
+
+# From support [episodes, n, d], targets [episodes, n, c] and queries [episodes, q, d], logits [..., episodes, q, c].
+Solver = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+_GPU_CHUNK_BYTES = 2**29
+# A head's own working memory per row does not shrink with the features: think of the MLP's hidden layer.
+_LEAST_ROW_VALUES = 1024
+_EPISODES_PER_JOB = 10
+
+
+def predict_batched(
+    head: Head, features: Tensor, episodes: Sequence[Episodes], progress: Progress, solver: Solver | None = None
+) -> list[np.ndarray]:
+    """For each batch of episodes, the predicted classes [..., episodes, q]."""
+    solve = solver or (lambda support, targets, query: head.logits(head.solve(support, targets), query))
+    rows = head.prepare(features)
+    on_cpu = rows.device.type == "cpu"
+    workers = stream_count(sum(len(batch.query) for batch in episodes)) if on_cpu else 1
+
+    def chunks(batch: Episodes) -> Iterator[Episodes]:
+        count = batch.support.shape[1] + batch.query.shape[1]
+        episode_bytes = count * max(rows.shape[1], count, _LEAST_ROW_VALUES) * rows.element_size()
+        size = max(1, (head.chunk_bytes if on_cpu else _GPU_CHUNK_BYTES) // episode_bytes)
+        size = min(size, -(-len(batch.query) // workers))
+        return (batch.part(start, start + size) for start in range(0, len(batch.query), size))
+
+    @torch.no_grad()
+    def predict(chunk: Episodes) -> np.ndarray:
+        support, query = (
+            F.embedding(torch.from_numpy(part).to(rows.device), rows) for part in (chunk.support, chunk.query)
+        )
+        targets = F.one_hot(torch.from_numpy(chunk.support_labels)).to(rows).expand(len(query), -1, -1)
+        logits = solve(support, targets, query)
+        if logits.sum().isnan():
+            raise LibfsError(f"{type(head).__name__} gave NaN scores. Check its parameters and the features' scale.")
+        return logits.argmax(-1).cpu().numpy()
+
+    with cpu_streams(workers) as pool:
+        started = [[pool.submit(predict, chunk) for chunk in chunks(batch)] for batch in episodes]
+        for future in (future for batch in started for future in batch):
+            progress.advance(future.result().shape[-2])
+    return [np.concatenate([future.result() for future in batch], -2) for batch in started]
+
+
+def predict_with_joblib(
+    classifier: Any,
+    features: np.ndarray,
+    episodes: Sequence[Episodes],
+    progress: Progress,
+    seed: int,
+    n_jobs: int | None,
+) -> list[np.ndarray]:
+    """`joblib.parallel_config` chooses the back end. A classifier left unseeded gets the benchmark's seed."""
+    unseeded = [key for key, value in classifier.get_params().items() if key.endswith("random_state") and value is None]
+    classifier = clone(classifier).set_params(**dict.fromkeys(unseeded, seed))
+    predictions = []
+    with Parallel(n_jobs, return_as="generator") as parallel:
+        starts = [range(0, len(batch.query), _EPISODES_PER_JOB) for batch in episodes]
+        parts = parallel(
+            delayed(_fit_each)(classifier, features, batch.part(start, start + _EPISODES_PER_JOB))
+            for batch, own in zip(episodes, starts)
+            for start in own
+        )
+        for part in parts:
+            predictions.append(part)
+            progress.advance(len(part))
+    finished = iter(predictions)
+    return [np.concatenate([next(finished) for _ in own]) for own in starts]
+
+
+def accuracies(predictions: Sequence[np.ndarray], episodes: Sequence[Episodes]) -> np.ndarray:
+    """Percent right per episode, [..., episodes]."""
+    return np.concatenate(
+        [100 * (found == batch.query_labels).mean(-1) for found, batch in zip(predictions, episodes)], -1
+    )
+
+
+def _fit_each(classifier: Any, features: np.ndarray, episodes: Episodes) -> np.ndarray:
+    with warnings.catch_warnings():  # one image per class looks like regression to scikit-learn
+        warnings.filterwarnings("ignore", "The number of unique classes")
+        return np.stack(
+            [
+                clone(classifier).fit(features[support], episodes.support_labels).predict(features[query])
+                for support, query in zip(episodes.support, episodes.query)
+            ]
+        )
