@@ -1,4 +1,4 @@
-"""Where images and labels come from: folders, CSV files, feature files and single images."""
+"""Where images and labels come from: folders, CSV files, feature files, single images and data sets."""
 
 import os
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from libfs.cache.feature_file import is_hdf5, open_feature_file
 from libfs.errors import LibfsError
 from libfs.extractors.decoding import EXTENSIONS
+from libfs.sources.datasets import names_dataset, read_dataset
 from libfs.sources.folders import read_folder
 from libfs.sources.label_files import read_label_file
 from libfs.sources.source import Source
@@ -14,9 +15,11 @@ __all__ = ["Source", "read_source"]
 
 
 def read_source(source: str | os.PathLike[str] | Source) -> Source:
-    """List the images and labels of a folder, CSV file, feature file or image file."""
+    """List the images and labels of a folder, CSV file, feature file, image file or `NAME/SPLIT:FOLDER`."""
     if isinstance(source, Source):
         return source
+    if isinstance(source, str) and names_dataset(source):
+        return read_dataset(source)
     path = Path(source)
     if path.is_dir():
         return read_folder(path)
