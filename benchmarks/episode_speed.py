@@ -41,6 +41,9 @@ def easyfsl(method: Any, **settings: Any) -> Peer:
 class PlainMatching(methods.MatchingNetworks):
     """Without its trained encoders. EasyFSL leaves queries unnormalised, so their length is the temperature."""
 
+    def _validate_features_shape(self, features: Tensor) -> None:
+        pass
+
     def encode_support_features(self, support: Tensor) -> Tensor:
         return support
 

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from libfs.episodes.samplers import Episodes
 from libfs.errors import LibfsError
 from libfs.heads import Head
+from libfs.heads.geometry import gram_coordinates, inner
 from libfs.progress import Progress
 from libfs.streams import cpu_streams, stream_count
 
@@ -24,6 +25,9 @@ _GPU_CHUNK_BYTES = 2**29
 # A head's own working memory per row does not shrink with the features: think of the MLP's hidden layer.
 _LEAST_ROW_VALUES = 1024
 _EPISODES_PER_JOB = 10
+# Inner products that a CPU computes in the time that it takes to gather and score one row.
+_PRODUCTS_PER_GATHER = 100
+_PANEL = 256
 
 
 def predict_batched(
@@ -34,19 +38,26 @@ def predict_batched(
     rows = head.prepare(features)
     on_cpu = rows.device.type == "cpu"
     workers = stream_count(sum(len(batch.query) for batch in episodes)) if on_cpu else 1
+    gram = _whole_gram(rows) if head.rotation_invariant and on_cpu and _gram_pays(rows, episodes) else None
 
     def chunks(batch: Episodes) -> Iterator[Episodes]:
         count = batch.support.shape[1] + batch.query.shape[1]
-        episode_bytes = count * max(rows.shape[1], count, _LEAST_ROW_VALUES) * rows.element_size()
-        size = max(1, (head.chunk_bytes if on_cpu else _GPU_CHUNK_BYTES) // episode_bytes)
+        width = max(rows.shape[1], count, _LEAST_ROW_VALUES) if gram is None else 2 * count
+        size = max(1, (head.chunk_bytes if on_cpu else _GPU_CHUNK_BYTES) // (count * width * rows.element_size()))
         size = min(size, -(-len(batch.query) // workers))
         return (batch.part(start, start + size) for start in range(0, len(batch.query), size))
 
+    def fetch(chunk: Episodes) -> Sequence[Tensor]:
+        parts = [torch.from_numpy(part).to(rows.device) for part in (chunk.support, chunk.query)]
+        if gram is None:
+            return [F.embedding(part, rows) for part in parts]
+        both = torch.cat(parts, 1)
+        own = gram[both[:, :, None], both[:, None]]
+        return gram_coordinates(own).split([part.shape[1] for part in parts], 1)
+
     @torch.no_grad()
     def predict(chunk: Episodes) -> np.ndarray:
-        support, query = (
-            F.embedding(torch.from_numpy(part).to(rows.device), rows) for part in (chunk.support, chunk.query)
-        )
+        support, query = fetch(chunk)
         targets = F.one_hot(torch.from_numpy(chunk.support_labels)).to(rows).expand(len(query), -1, -1)
         logits = solve(support, targets, query)
         if logits.sum().isnan():
@@ -91,6 +102,21 @@ def accuracies(predictions: Sequence[np.ndarray], episodes: Sequence[Episodes]) 
     return np.concatenate(
         [100 * (found == batch.query_labels).mean(-1) for found, batch in zip(predictions, episodes)], -1
     )
+
+
+def _gram_pays(rows: Tensor, episodes: Sequence[Episodes]) -> bool:
+    """Gathering wide rows is bound by memory. Where episodes reuse them often, one table of products is cheaper."""
+    counts = [(len(batch.query), batch.support.shape[1] + batch.query.shape[1]) for batch in episodes]
+    narrow = all(count**2 <= 10 * rows.shape[1] for _, count in counts)
+    return narrow and len(rows) ** 2 <= min(2**26, _PRODUCTS_PER_GATHER * sum(size * count for size, count in counts))
+
+
+def _whole_gram(rows: Tensor) -> Tensor:
+    gram = rows.new_empty(len(rows), len(rows))
+    for start in range(0, len(rows), _PANEL):
+        panel = inner(rows[start:], rows[start : start + _PANEL])
+        gram[start:, start : start + _PANEL], gram[start : start + _PANEL, start:] = panel, panel.T
+    return gram
 
 
 def _fit_each(classifier: Any, features: np.ndarray, episodes: Episodes) -> np.ndarray:

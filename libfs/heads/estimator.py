@@ -39,8 +39,10 @@ class Head(ClassifierMixin, BaseEstimator):
     transductive: ClassVar[bool] = False
     # The NamedTuple of tensors that `solve` returns, by which a model file is read back.
     State: ClassVar[Any] = Examples
+    # Whether `solve` and `logits` depend on the rows only through their inner products.
+    rotation_invariant: ClassVar[bool] = False
     # How many bytes of rows `benchmark` passes at once. Heads of many small steps want more.
-    chunk_bytes: ClassVar[int] = 2**24
+    chunk_bytes: ClassVar[int] = 2**23
 
     def prepare(self, rows: Tensor) -> Tensor:
         """Transform each row [..., d] on its own. `benchmark` does this once for all episodes."""

@@ -114,13 +114,18 @@ def _gram_factor(rows: Tensor) -> tuple[Tensor, Tensor]:
     Sorting keeps the basis, on which Adam's path depends, free of the order in which the rows came.
     """
     order = rows.sum(-1).argsort(dim=-1, stable=True)
-    gram = inner(rows, rows).take_along_dim(order[..., None], -2).take_along_dim(order[..., None, :], -1).double()
-    n = gram.shape[-1]
-    # The jitter covers the products' rounding, which admits duplicate rows.
-    scale = gram.diagonal(dim1=-2, dim2=-1).mean(-1)[..., None, None]
-    jitter = scale * torch.finfo(rows.dtype).eps * (n + 100) + TINY**2
-    factor = torch.linalg.cholesky(gram + jitter * torch.eye(n, dtype=gram.dtype, device=gram.device))
-    return factor.to(rows.dtype), order.argsort(-1)
+    gram = inner(rows, rows).take_along_dim(order[..., None], -2).take_along_dim(order[..., None, :], -1)
+    return gram_coordinates(gram), order.argsort(-1)
+
+
+def gram_coordinates(gram: Tensor) -> Tensor:
+    """Lower-triangular rows with these inner products [..., n, n]. `gram` is overwritten."""
+    diagonal = gram.diagonal(dim1=-2, dim2=-1)
+    # The jitter covers rounding, in the products and in the factorisation, and so admits duplicate rows.
+    diagonal += (
+        diagonal.detach().mean(-1, keepdim=True) * torch.finfo(gram.dtype).eps * (gram.shape[-1] + 100) + TINY**2
+    )
+    return torch.linalg.cholesky(gram.mT, upper=True).mT
 
 
 def random_turn(size: int, generator: torch.Generator, like: Tensor) -> Tensor:

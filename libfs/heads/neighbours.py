@@ -33,6 +33,7 @@ class ProtoNet(Head):
     normalize: bool = False
 
     State = Linear
+    rotation_invariant = True
 
     def solve(self, support: Tensor, targets: Tensor) -> Linear:
         return fit_protonet(support, targets)
@@ -49,6 +50,7 @@ class SimpleShot(Head):
     normalize: bool = False
 
     State = Prototypes
+    rotation_invariant = True
 
     def solve(self, support: Tensor, targets: Tensor) -> Prototypes:
         return Prototypes(class_means(support, targets))
@@ -62,6 +64,8 @@ class Matching(Head):
     """Cosine attention over the examples. Vinyals et al., NeurIPS 2016."""
 
     temperature: Positive = 100.0
+
+    rotation_invariant = True
 
     def logits(self, state: Examples, query: Tensor) -> Tensor:
         return matching_logits(state, query, temperature=self.temperature)

@@ -77,6 +77,7 @@ class PTMAP(Head):
     normalize: bool = False
 
     transductive = True
+    rotation_invariant = True
     chunk_bytes = 2**26
 
     def prepare(self, rows: Tensor) -> Tensor:

@@ -52,6 +52,7 @@ class BDCSPN(Head):
     normalize: bool = False
 
     transductive = True
+    rotation_invariant = True
 
     def logits(self, state: Examples, query: Tensor) -> Tensor:
         query_lengths = lengths(query)
@@ -70,6 +71,7 @@ class LaplacianShot(Head):
     normalize: bool = True
 
     transductive = True
+    rotation_invariant = True
 
     def logits(self, state: Examples, query: Tensor) -> Tensor:
         return self.temperature * laplacian_logits(state, query, steps=self.steps, knn=self.knn, strength=self.strength)

@@ -38,6 +38,7 @@ class Ridge(Head):
     normalize: bool = True
 
     State = Linear
+    rotation_invariant = True
 
     def solve(self, support: Tensor, targets: Tensor) -> Linear:
         return fit(support, targets, alpha=self.alpha)

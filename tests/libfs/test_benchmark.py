@@ -50,6 +50,17 @@ def test_cuda_scores_as_the_cpu_does(name):
     assert np.abs(run(name, device="cuda").scores - run(name).scores).mean() < 1
 
 
+@pytest.mark.parametrize("name", [name for name, head in libfs.heads.HEADS.items() if head.rotation_invariant])
+def test_a_table_of_inner_products_scores_as_the_rows_do(name, monkeypatch):
+    features, labels = blobs([8] * 6, 200, spread=5)
+    features[1::8] = features[::8]  # duplicates
+    scores = []
+    for pays in (True, False):
+        monkeypatch.setattr("libfs.episodes.scoring._gram_pays", lambda *_, pays=pays: pays)
+        scores.append(libfs.benchmark(features, labels, name, shots=2, queries=4, episodes=20, device="cpu").scores)
+    assert np.array_equal(*scores)
+
+
 def test_a_random_classifier_repeats_on_any_number_of_workers():
     assert np.array_equal(*(run(RandomForestClassifier(3), n_jobs=jobs).scores for jobs in (1, 2)))
 
