@@ -13,6 +13,8 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 
 # Raise this when a change to decoding or resizing changes pixels, so that no cache serves stale rows.
 DECODING_RULES = 1
+# The architecture that hands on its input, for learners whose features depend on the support set.
+PIXELS = "pixels"
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Output:
 
 @dataclass(frozen=True)
 class Backbone:
-    """`architecture` is a tagged timm name. `digest` is the SHA-256 of the weights, once they are known.
+    """`architecture` is a tagged timm name or one of `scratch`. `digest` is the weights' SHA-256, once known.
 
     `weights` holds a local backbone's weights as safetensors bytes, so that they travel with any model or
     feature file. `storage` is float16 only where features are known to stay in its range.
@@ -74,6 +76,11 @@ class Backbone:
     @property
     def width(self) -> int:
         return sum(output.width for output in self.outputs)
+
+    @property
+    def is_pixels(self) -> bool:
+        """Pixels enter neither the cache nor a feature file."""
+        return self.architecture == PIXELS
 
     @property
     def blocks(self) -> tuple[Block, ...]:

@@ -9,13 +9,15 @@ from pathlib import Path
 from libfs.errors import LibfsError, unknown_name
 from libfs.extractors.backbone import Backbone, Output, View
 from libfs.extractors.catalog import BACKBONES, LIBRARIES
+from libfs.extractors.scratch_names import SCRATCH_VIEWS
+from libfs.extractors.trained import LEARNER_FILE, learner_backbones
 from libfs.extractors.weights import with_local_weights
 
 BackboneNames = str | Backbone | Sequence[str | Backbone]
 
 
 def describe(names: BackboneNames) -> tuple[Backbone, ...]:
-    """Look up libraries, backbones, tagged timm names and `NAME=WEIGHTS_FILE`. Nothing is downloaded."""
+    """Look up libraries, backbones, tagged timm names, `NAME=WEIGHTS_FILE` and learner files. Downloads nothing."""
     listed = [names] if isinstance(names, str | os.PathLike | Backbone) else list(names)
     backbones = tuple(dict.fromkeys(backbone for name in listed for backbone in _look_up(name)))
     if not backbones:
@@ -29,16 +31,28 @@ def describe(names: BackboneNames) -> tuple[Backbone, ...]:
 def _look_up(name: str | Backbone) -> tuple[Backbone, ...]:
     if isinstance(name, Backbone):
         return (name,)
+    if name not in LIBRARIES and name not in BACKBONES and os.path.isfile(name):
+        return _from_learner(name)
     name, has_file, file = str(name).partition("=")
     if name in LIBRARIES and not has_file:
         return LIBRARIES[name]
-    if name not in BACKBONES and os.path.isfile(name):
-        raise LibfsError(f"say which network the weights in {name} are for, as in resnet50={name}.")
+    if name in SCRATCH_VIEWS:
+        raise LibfsError(f"{name} has no published weights. Train it with `libfs train`, and give the file.")
     backbone = BACKBONES.get(name) or _from_timm(name)
     if not has_file:
         return (backbone,)
     path = Path(file).expanduser()
     return (with_local_weights(replace(backbone, name=f"{name}={path.name}"), path),)
+
+
+def _from_learner(path: str) -> tuple[Backbone, ...]:
+    try:
+        backbones = learner_backbones(path, *LEARNER_FILE.read(path))
+    except LibfsError as error:
+        raise LibfsError(f"{error} For plain weights, say which network they are for: resnet50={path}.") from error
+    if backbones[0].is_pixels:
+        raise LibfsError(f"the features of {path} depend on the support set, so it is no backbone. Use --learner.")
+    return backbones
 
 
 @cache

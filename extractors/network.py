@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from libfs.errors import LibfsError
+from libfs.extractors import scratch
 from libfs.extractors.backbone import Backbone, Output
 from libfs.extractors.families import rewrite
 from libfs.extractors.layers import Target
@@ -53,8 +54,13 @@ _recent_network = lru_cache(maxsize=16)(Network)
 
 
 def load_model(backbone: Backbone) -> Any:
-    """The timm model in eval mode with every weight loaded, and without its classifier."""
-    state = read_state(backbone)
+    """The model in eval mode with every weight loaded, and without its classifier."""
+    with torch.random.fork_rng(devices=[]):
+        own = scratch.build(backbone.architecture)
+    state = {} if backbone.is_pixels else read_state(backbone)
+    if own is not None:
+        own.load_state_dict(state)
+        return own.eval().requires_grad_(False)
     config = timm.get_pretrained_cfg(backbone.architecture)
     heads = [config.classifier] if isinstance(config.classifier, str) else list(config.classifier or ())
     state = {key: value for key, value in state.items() if key.rpartition(".")[0] not in heads}

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from libfs.feature_extractor import FeatureExtractor as FeatureExtractor
     from libfs.features import read_features as read_features
     from libfs.sources import read_source as read_source
+    from libfs.training.api import train as train
+    from libfs.training.learner import Learner as Learner
+    from libfs.training.learner import load_learner as load_learner
 
 __version__ = "0.1.0"
 
@@ -25,6 +28,7 @@ _HOMES = {
     "Block": "blocks",
     "FeatureExtractor": "feature_extractor",
     "FewShotClassifier": "classifier",
+    "Learner": "training.learner",
     "LibfsError": "errors",
     "LibfsWarning": "errors",
     "UnreadableImageError": "errors",
@@ -32,8 +36,10 @@ _HOMES = {
     "benchmark": "episodes.benchmarking",
     "compare": "episodes.comparison",
     "load": "classifier",
+    "load_learner": "training.learner",
     "read_features": "features",
     "read_source": "sources",
+    "train": "training.api",
 }
 __all__ = ["heads", *_HOMES]
 

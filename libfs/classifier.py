@@ -22,6 +22,7 @@ from libfs.heads import Ensemble, Head
 from libfs.heads.estimator import check_class_count
 from libfs.images import as_images
 from libfs.model_file import read_model, write_model
+from libfs.training.learner import Learner, LearnerLike, load_learner
 
 
 @dataclass(eq=False, repr=False)
@@ -33,6 +34,7 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
     ensemble     "hard" or "soft" fits the head once per backbone. None fits it once, on all features.
     head_params  Parameters to set on the head.
     random_state Seeds a head that is given by name.
+    learner      A file from `libfs train`, or what `libfs.train` returns, in place of `library` and `head`.
 
     `ImageEstimator` describes the other parameters.
 
@@ -46,13 +48,15 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
     ensemble: str | None = None
     head_params: dict[str, Any] | None = None
     random_state: int | None = 0
+    learner: LearnerLike | None = None
 
     def fit(self, X: Any, y: Any) -> Self:
         images = as_images(X)
         if len(images) != len(y):
             raise LibfsError(f"got {len(images)} images but {len(y)} labels.")
-        check_class_count(set(np.ravel(y).tolist()))
-        backbones = describe(self.library)
+        classes = set(np.ravel(y).tolist())
+        check_class_count(classes)
+        backbones = describe(self.library) if self.learner is None else self.learner_for(len(classes)).backbones
         self.make_head(backbones)  # refuses a wrong head or parameter before the extraction
         backbones = tuple(map(pin, backbones))
         return self.fit_features(self._features(images, backbones), y, backbones)
@@ -63,8 +67,18 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         self.backbones_ = tuple(backbones)
         return self
 
+    def learner_for(self, ways: int) -> Learner:
+        """The learner, once it is clear that it suits the other parameters and this many classes."""
+        if self.learner is None or (self.library, self.head, self.ensemble) != ("default", "auto", None):
+            raise LibfsError("a learner brings its own backbone and head. Leave out the library, head and ensemble.")
+        learner = load_learner(self.learner)
+        learner.check_ways(ways)
+        return learner
+
     def make_head(self, backbones: Sequence[Backbone]) -> Any:
         parameters = self.head_params or {}
+        if self.learner is not None:
+            return load_learner(self.learner).make_head(**{"random_state": self.random_state, **parameters})
         if isinstance(self.head, str):
             parameters = {"random_state": self.random_state, **parameters}
             head = heads.make(self.head, **parameters)

@@ -85,7 +85,7 @@ def extract(
     device, precision = choose_device(settings.device), settings.resolved_precision
     with ExitStack() as stack:
         stores, signatures = [], None
-        if folder := settings.cache_folder:
+        if (folder := settings.cache_folder) and not any(backbone.is_pixels for backbone in backbones):
             signatures = RowStore(folder, "file-keys")
             stack.callback(_flush_if_possible, signatures)
             for backbone in backbones:

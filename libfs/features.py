@@ -48,6 +48,8 @@ def write_features(
     path: Path, sources: Sequence[Source], backbones: Sequence[Backbone], settings: Settings, tally: Tally | None
 ) -> int:
     check_output(path)
+    if any(backbone.is_pixels for backbone in backbones):
+        raise LibfsError("this learner's features depend on the support set, so no feature file can hold them.")
     precisions = {
         p for s in sources for p in (s.stored.metadata["precisions"] if s.stored else [settings.resolved_precision])
     }
@@ -188,6 +190,8 @@ def _columns(stored: FeatureFile, backbones: Sequence[Backbone]) -> list[slice]:
     ends = accumulate(backbone.width for backbone in held)
     places = {backbone.identity: slice(end - backbone.width, end) for backbone, end in zip(held, ends)}
     for backbone in backbones:
+        if backbone.is_pixels:
+            raise LibfsError(f"{backbone.name} needs pixels, but {stored.path} holds features. Give the images.")
         if backbone.identity not in places:
             names = [other.name for other in held]
             problem = " with other weights or preprocessing" if backbone.name in names else ""

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from libfs import __version__
-from libfs.cli import classify, demo, listings, research
+from libfs.cli import classify, demo, listings, research, train
 from libfs.cli.output import say
 from libfs.errors import LibfsError, LibfsWarning
 
@@ -29,6 +29,7 @@ for command in (
     research.benchmark,
     research.compare,
     research.analyze,
+    train.train,
     listings.backbones,
     listings.heads,
     listings.cache,

@@ -57,6 +57,9 @@ def fit(
     parameters: options.Parameters = None,
     library: options.Library = None,
     backbones: options.Backbones = None,
+    learner: Annotated[
+        Path | None, Option(metavar="FILE", help="A file from `libfs train`, in place of the backbones and head.")
+    ] = None,
     seed: options.Seed = 0,
 ) -> None:
     """Learn classes from labelled images, and write a model.
@@ -68,17 +71,21 @@ def fit(
     from libfs.heads.estimator import check_class_count
     from libfs.sources import read_source
 
-    options.check_outputs([output], sources)
+    options.check_outputs([output], [*sources, learner])
     opened = [read_source(source) for source in sources]
-    check_class_count({label for source in opened for label in source.labelled().labels})
-    chosen = choose_backbones(options.backbone_names(library, backbones), opened)
-    model = FewShotClassifier(chosen, head, ensemble, options.parse_parameters(parameters), seed, **asdict(settings))
+    classes = {label for source in opened for label in source.labelled().labels}
+    check_class_count(classes)
+    names, head_params = options.backbone_names(library, backbones), options.parse_parameters(parameters)
+    model = FewShotClassifier(names or "default", head, ensemble, head_params, seed, learner, **asdict(settings))
+    chosen = model.learner_for(len(classes)).backbones if learner else choose_backbones(names, opened)
     model.make_head(chosen)  # refuses a wrong head or parameter before the extraction
     with tallied() as tally:
         rows = load_labelled(opened, chosen, settings, tally)
     model.fit_features(rows.features, rows.labels, chosen).save(output)
     show_table(["class", "images"], sorted(Counter(rows.labels).items()))
-    show(f"\nFitted {head} on {len(rows.labels):,} images of {len(model.classes_):,} classes. Wrote {output}")
+    show(
+        f"\nFitted {learner or head} on {len(rows.labels):,} images of {len(model.classes_):,} classes. Wrote {output}"
+    )
 
 
 @options.extracting

@@ -19,7 +19,11 @@ Sources = Annotated[
 Library = Annotated[str | None, Option(metavar="NAME", help=f"A library of backbones: {', '.join(LIBRARIES)}.")]
 Backbones = Annotated[
     list[str] | None,
-    Option("--backbone", metavar="NAME", help="A backbone, a tagged timm name or NAME=WEIGHTS_FILE. Repeatable."),
+    Option(
+        "--backbone",
+        metavar="NAME",
+        help="A backbone, a tagged timm name, NAME=WEIGHTS_FILE or a file from `libfs train`. Repeatable.",
+    ),
 ]
 Cache = Annotated[
     Path | None, Option(metavar="DIR", help="The cache folder. Default: $LIBFS_CACHE, else the user's cache.")

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from libfs.atomic import write_bytes
 from libfs.cli import options
-from libfs.cli.output import show, tallied
+from libfs.cli.output import say, show, tallied
 from libfs.errors import LibfsError
 
 if TYPE_CHECKING:
@@ -28,6 +28,9 @@ JsonFile = Annotated[Path | None, Option("--json", metavar="FILE", help="Write a
 CsvFile = Annotated[Path | None, Option("--csv", metavar="FILE", help="Write the results as CSV.")]
 MarkdownFile = Annotated[Path | None, Option(metavar="FILE", help="Write the table as Markdown.")]
 LatexFile = Annotated[Path | None, Option(metavar="FILE", help="Write the table as LaTeX.")]
+LearnerFiles = Annotated[
+    list[Path] | None, Option("--learner", metavar="FILE", help="A file from `libfs train`. Repeatable.")
+]
 PlotFile = Annotated[Path | None, Option(metavar="FILE", help="Draw to a .png, .svg or .pdf file.")]
 
 
@@ -37,8 +40,11 @@ def benchmark(
     source: Annotated[str, Argument(metavar="SOURCE", help="A folder, CSV file, feature file or data set.")],
     heads: Annotated[list[str] | None, Option("--head", metavar="NAME", help="Repeatable. Default: auto.")] = None,
     parameters: Annotated[
-        list[str] | None, Option("--param", metavar="[HEAD.]KEY=VALUE", help="For every head that has it, or for one.")
+        list[str] | None,
+        Option("--param", metavar="[HEAD.]KEY=VALUE", help="For every head that has it, for one, or for `learner`."),
     ] = None,
+    learners: LearnerFiles = None,
+    adapt: Annotated[bool, Option("--adapt", help="Also score the learners with further adaptation.")] = False,
     ensemble: options.Voting = None,
     ways: Ways = None,
     shots: Shots = None,
@@ -61,17 +67,31 @@ def benchmark(
 
     Example: libfs benchmark birds.h5 --head protonet --head ridge --shots 1 --shots 5 --json runs.json
     """
-    from libfs.episodes.benchmarking import benchmark as run
+    from libfs.episodes.benchmarking import name_heads, score
     from libfs.episodes.protocol import Protocol
+    from libfs.features import Tally
+    from libfs.training.evaluation import Entrants
 
-    options.check_outputs([json_file, csv_file, markdown, latex], [source, classes])
+    options.check_outputs([json_file, csv_file, markdown, latex], [source, classes, *(learners or ())])
     if sampler and (ways or shots):
         raise LibfsError("--sampler draws its own ways and shots. Leave out --ways and --shots.")
     protocol = Protocol(ways or 5, shots or 1, queries, episodes, seed, dirichlet, sampler)
-    made = _make_heads(heads or ["auto"], options.parse_parameters(parameters), ensemble, seed)
-    (data,) = _gather([source], protocol.check, classes, options.backbone_names(library, backbones), settings)
-    report = run(data, head=made, **vars(protocol), device=settings.device, progress=settings.progress)
-    _publish(report, json_file, csv_file, markdown, latex)
+    names, values = options.backbone_names(library, backbones), options.parse_parameters(parameters)
+    with_heads = bool(heads or names or ensemble or not learners)
+    for_learners = {
+        key.removeprefix("learner."): values.pop(key)
+        for key in list(values)
+        if key.startswith("learner.") or not with_heads
+    }
+    entrants = Entrants(learners, source, classes, protocol, settings, adapt=adapt, parameters=for_learners)
+    entrants.check_ways()
+    contenders = []
+    if with_heads:
+        made = name_heads(_make_heads(heads or ["auto"], values, ensemble, seed), seed)
+        (data,) = _gather([source], protocol.check, classes, names, settings)
+        contenders = [(name, head, data) for name, head in made.items()]
+    contenders += [(entrant.name, entrant.head, own) for entrant, own in entrants.gather(Tally(say))]
+    _publish(score(contenders, protocol, settings, entrants.describe()), json_file, csv_file, markdown, latex)
 
 
 @options.extracting
@@ -96,6 +116,7 @@ def compare(
     against: Annotated[
         list[str] | None, Option(metavar="NAME", help="Another library or backbone, scored whole. Repeatable.")
     ] = None,
+    learners: LearnerFiles = None,
 ) -> None:
     """Compare each backbone, both ensembles and the full library.
 
@@ -108,15 +129,18 @@ def compare(
     from libfs.episodes.data import select_source
     from libfs.episodes.protocol import Protocol
     from libfs.extractors.naming import describe
-    from libfs.features import choose_backbones
+    from libfs.features import Tally, choose_backbones
+    from libfs.training.evaluation import Entrants
 
-    options.check_outputs([json_file, csv_file, markdown, latex, plot], [*sources, classes])
+    options.check_outputs([json_file, csv_file, markdown, latex, plot], [*sources, classes, *(learners or ())])
     if plot:
         plots.plot_format(plot)
     opened = [select_source(source, classes) for source in sources]
     fewest = min(len(set(source.labels)) for source in opened)
     protocol = Protocol(ways or [n for n in (5, 20, 40) if n <= fewest] or 5, shots or (1, 5), queries, episodes, seed)
     (made,) = _make_heads([head], options.parse_parameters(parameters), None, seed)
+    for source in opened:
+        Entrants(learners, source, classes, protocol, settings)  # refuses a wrong learner before the extraction
     names = options.backbone_names(library, backbones)
     members = describe(names) if names else choose_backbones(None, opened)
     rivals = {name: describe(name) for name in against or ()}
@@ -133,7 +157,9 @@ def compare(
             seed=seed,
             members=[backbone.name for backbone in members],
             rivals={name: [backbone.name for backbone in own] for name, own in rivals.items()},
+            learner=learners,
             settings=settings,
+            tally=Tally(say),
         )
         for data in _gather(opened, protocol.check, classes, ordered, settings)
     )

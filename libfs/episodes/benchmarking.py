@@ -11,7 +11,7 @@ from torch import Tensor
 
 from libfs import heads
 from libfs.blocks import Block
-from libfs.episodes.data import ClassNames, gather
+from libfs.episodes.data import ClassNames, Data, gather
 from libfs.episodes.protocol import Protocol
 from libfs.episodes.results import Report, Result
 from libfs.episodes.samplers import Episodes, Sampler
@@ -21,13 +21,17 @@ from libfs.extraction import Settings
 from libfs.extractors.naming import BackboneNames
 from libfs.heads import Ensemble, Head
 from libfs.progress import Progress
+from libfs.training.evaluation import Entrants, Learners
 
 
 def benchmark(
     features: Any,
     labels: Any = None,
-    head: Any = "auto",
+    head: Any = None,
     *,
+    learner: Learners | None = None,
+    adapt: bool = False,
+    learner_params: Mapping[str, Any] | None = None,
     ways: int | Sequence[int] = 5,
     shots: int | Sequence[int] = 1,
     queries: int = 15,
@@ -39,6 +43,7 @@ def benchmark(
     classes: ClassNames | None = None,
     library: BackboneNames | None = None,
     device: str = "auto",
+    precision: str = "auto",
     cache: bool | str | os.PathLike[str] = True,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -47,6 +52,9 @@ def benchmark(
 
     features   An array [n, d], with `labels` and optionally `blocks`; or a folder, CSV or feature file.
     head       A name, a head or any scikit-learn classifier; or a list of them, or a dict by name.
+               The default is "auto", or none if there is a learner.
+    learner    A file from `libfs train`, or what `libfs.train` returns; or a list of them, or a dict by name.
+    adapt      Also score the learners with further adaptation. `learner_params` are set on their heads.
     dirichlet  Draw each episode's query proportions from a Dirichlet distribution of this concentration.
     sampler    "meta-dataset" or "meta-dataset-grouped", in place of fixed ways, shots and queries.
     classes    Names of classes or of their parent folders to keep, or a text file of them.
@@ -56,21 +64,43 @@ def benchmark(
     >>> report.find("ridge", shots=5).minus(report.find("protonet", shots=5))
     """
     protocol = Protocol(ways, shots, queries, episodes, seed, dirichlet, sampler)
-    contenders = name_heads(head, seed)
-    settings = Settings(cache=cache, device=device, progress=progress)
-    data = gather(features, labels, protocol.check, blocks=blocks, classes=classes, library=library, settings=settings)
-    rows = data.on(device)
-    results = []
-    for record, drawn in protocol.draw(data):
-        for name, contender in contenders.items():
-            started = time.perf_counter()
-            with Progress(name, episodes, "episodes", progress) as bar:
-                if isinstance(contender, Head):
-                    predictions = predict_batched(with_blocks(contender, data.blocks), rows, drawn, bar)
+    settings = Settings(cache=cache, device=device, precision=precision, progress=progress)
+    entrants = Entrants(learner, features, classes, protocol, settings, adapt=adapt, parameters=learner_params)
+    entrants.check_ways()
+    named = {} if head is None and entrants.listed else name_heads("auto" if head is None else head, seed)
+    if named:
+        how: dict[str, Any] = {"blocks": blocks, "classes": classes, "library": library, "settings": settings}
+        features = gather(features, labels, protocol.check, **how)
+    contenders = [(name, own, features) for name, own in named.items()]
+    contenders += [(e.name, e.head, data) for e, data in entrants.gather()]
+    return score(contenders, protocol, settings, entrants.describe(), n_jobs)
+
+
+def score(
+    contenders: Sequence[tuple[str, Any, Data]],
+    protocol: Protocol,
+    settings: Settings,
+    notes: dict[str, Any],
+    n_jobs: int | None = None,
+) -> Report:
+    """Score each named head on its own rows of the same images. `notes` join the report's settings."""
+    first, results = contenders[0][2], []
+    for record, drawn in protocol.draw(first):
+        for name, head, data in contenders:
+            check_same_images(first, data)
+            rows, started = data.on(settings.device), time.perf_counter()
+            with Progress(name, protocol.episodes, "episodes", settings.progress) as bar:
+                if isinstance(head, Head):
+                    predictions = predict_batched(with_blocks(head, data.blocks), rows, drawn, bar)
                 else:
-                    predictions = predict_with_joblib(contender, data.features.numpy(), drawn, bar, seed, n_jobs)
-            results.append(result_of(name, contender, record, drawn, accuracies(predictions, drawn), started))
-    return Report(results, describe_run(data.origin, rows))
+                    predictions = predict_with_joblib(head, data.features.numpy(), drawn, bar, protocol.seed, n_jobs)
+            results.append(result_of(name, head, record, drawn, accuracies(predictions, drawn), started))
+    return Report(results, describe_run(first.origin, first.on(settings.device)) | notes)
+
+
+def check_same_images(first: Data, other: Data) -> None:
+    if other is not first and other.keys != first.keys:
+        raise LibfsError(f"the images of {first.name} changed while they were being read. Run this again.")
 
 
 def name_heads(head: Any, seed: int) -> dict[str, Any]:
@@ -104,6 +134,7 @@ def result_of(
     name: str, head: Any, record: dict[str, Any], episodes: Sequence[Episodes], scores: np.ndarray, started: float
 ) -> Result:
     parameters = {key: value for key, value in head.get_params().items() if not key.endswith("blocks")}
+    parameters = {key: value for key, value in parameters.items() if not isinstance(value, bytes)}
     capped = 100 * float(np.concatenate([batch.capped for batch in episodes]).mean())
     return Result(
         name, record, scores, time.perf_counter() - started, getattr(head, "transductive", False), parameters, capped

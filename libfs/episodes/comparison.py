@@ -1,6 +1,7 @@
 """`libfs.compare`: single backbones against their ensembles and the full library. Chowdhury et al., ICCV 2021."""
 
 import time
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,19 +11,21 @@ import torch
 from torch import Tensor
 
 from libfs.blocks import Block, block_slices, by_backbone
-from libfs.episodes.benchmarking import describe_run, name_heads, result_of
+from libfs.episodes.benchmarking import check_same_images, describe_run, name_heads, result_of
 from libfs.episodes.data import ClassNames, Data, gather
 from libfs.episodes.protocol import Protocol
 from libfs.episodes.results import Estimate, Report, Result
 from libfs.episodes.samplers import Episodes
 from libfs.episodes.scoring import accuracies, predict_batched
-from libfs.errors import LibfsError, unknown_name
+from libfs.errors import LibfsError, LibfsWarning, unknown_name
 from libfs.extraction import Settings
 from libfs.extractors.naming import BackboneNames
+from libfs.features import Tally
 from libfs.heads import Ensemble, Head
 from libfs.heads.ensemble import combine
 from libfs.progress import Progress
 from libfs.tables import Table
+from libfs.training.evaluation import Entrants, Learners
 
 WORST, BEST, HARD, SOFT, FULL = "worst single", "best single", "hard ensemble", "soft ensemble", "full library"
 
@@ -67,30 +70,51 @@ def compare(
     library: BackboneNames | None = None,
     rivals: Mapping[str, Sequence[str]] | None = None,
     members: Sequence[str] | None = None,
+    learner: Learners | None = None,
     settings: Settings | None = None,
+    tally: Tally | None = None,
 ) -> Comparison:
     """Score each backbone, the worst and best of them, both ensembles and the full library on the same episodes.
 
     `members` names the library's backbones among the features (default: all). `rivals` names other libraries,
-    each a list of backbones among the features, which are scored whole. The rest is as for `benchmark`.
+    each a list of backbones among the features, which are scored whole. Each `learner` is scored with its own
+    backbone and head, at the ways that it takes. The rest is as for `benchmark`.
     """
     protocol, settings = Protocol(ways, shots, queries, episodes, seed), settings or Settings()
     (made,) = name_heads([head], seed).values()
     if not isinstance(made, Head):
         raise LibfsError(f"compare needs one of libfs's heads, not {type(made).__name__}.")
-    data = gather(features, labels, protocol.check, blocks=blocks, classes=classes, library=library, settings=settings)
+    entrants = Entrants(learner, features, classes, protocol, settings)
+    data = gather(
+        features,
+        labels,
+        protocol.check,
+        blocks=blocks,
+        classes=classes,
+        library=library,
+        settings=settings,
+        tally=tally,
+    )
     libraries = {FULL: _subset(data, members or list(by_backbone(data.blocks)))}
     libraries |= {f"library {name}": _subset(data, own) for name, own in (rivals or {}).items()}
+    trained = entrants.gather(tally)
     results: list[Result] = []
     for record, drawn in protocol.draw(data):
         title = f"{record['ways']}-way {record['shots']}-shot"
-        with Progress(title, episodes * (1 + len(libraries)), "episodes", settings.progress) as bar:
+        contenders = [(name, replace(made, blocks=own.blocks), own) for name, own in libraries.items()]
+        for entrant, own in trained:
+            check_same_images(data, own)
+            if entrant.learner.takes_ways(record["ways"]):
+                contenders.append((f"learner {entrant.name}", entrant.head, own))
+            else:
+                warnings.warn(f"{entrant.name} sits out {title}: MAML keeps its way.", LibfsWarning, stacklevel=2)
+        with Progress(title, episodes * (1 + len(contenders)), "episodes", settings.progress) as bar:
             results += _singles_and_ensembles(made, libraries[FULL], settings.device, record, drawn, bar)
-            for name, own in libraries.items():
+            for name, scored, own in contenders:
                 started = time.perf_counter()
-                predictions = predict_batched(replace(made, blocks=own.blocks), own.on(settings.device), drawn, bar)
-                results.append(result_of(name, made, record, drawn, accuracies(predictions, drawn), started))
-    run = describe_run(data.origin, data.on(settings.device))
+                predictions = predict_batched(scored, own.on(settings.device), drawn, bar)
+                results.append(result_of(name, scored, record, drawn, accuracies(predictions, drawn), started))
+    run = describe_run(data.origin, data.on(settings.device)) | entrants.describe()
     run |= {"head": type(made).__name__, "libraries": {n: list(by_backbone(d.blocks)) for n, d in libraries.items()}}
     return Comparison(results, {"sources": [run]})
 

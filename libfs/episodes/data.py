@@ -18,6 +18,7 @@ from libfs.extraction import Settings
 from libfs.extractors.backbone import blocks_of
 from libfs.extractors.devices import choose_device
 from libfs.extractors.naming import BackboneNames
+from libfs.extractors.trained import marks_in, warn_if_seen
 from libfs.features import Tally, choose_backbones, load_labelled
 from libfs.heads.estimator import as_tensor
 from libfs.sources import Source, read_source
@@ -28,13 +29,15 @@ ClassNames = str | os.PathLike[str] | Sequence[Any]
 
 @dataclass(frozen=True)
 class Data:
-    """`origin` records where the features came from, for reports."""
+    """`origin` records where the features came from, for reports. `keys` identify the images of `source`."""
 
     name: str
     features: Tensor  # [n, d]
     labels: np.ndarray
     blocks: tuple[Block, ...]
     origin: dict[str, Any]
+    source: Source | None = None
+    keys: Sequence[bytes] = ()
 
     def on(self, device: str) -> Tensor:
         """Heads need float64, which MPS lacks, so there they run on the CPU."""
@@ -66,18 +69,21 @@ def gather(
     backbones = choose_backbones(library, [opened])
     rows = load_labelled([opened], backbones, settings, tally)
     check(Classes(rows.labels))
+    for backbone in backbones:
+        warn_if_seen(backbone.name, marks_in([backbone]), rows.keys)
     origin = {
         "source": opened.name,
         "backbones": {backbone.name: backbone.identity for backbone in backbones},
         "precisions": opened.stored.metadata["precisions"] if opened.stored else [settings.resolved_precision],
         "classes": None if classes is None else sorted(set(rows.labels)),
     }
-    return Data(opened.name, torch.from_numpy(rows.features), np.array(rows.labels), blocks_of(backbones), origin)
+    features = torch.from_numpy(rows.features)
+    return Data(opened.name, features, np.array(rows.labels), blocks_of(backbones), origin, opened, rows.keys)
 
 
 def select_source(source: str | os.PathLike[str] | Source, classes: ClassNames | None) -> Source:
     opened = read_source(source).labelled()
-    return opened if classes is None else opened.take(_select(opened.labels, classes))
+    return opened if classes is None else opened.take(select_rows(opened.labels, classes))
 
 
 def _from_array(
@@ -94,14 +100,14 @@ def _from_array(
         )
     rows, labels = as_tensor(features.astype(np.float32, copy=False)), np.asarray(labels)
     if classes is not None:
-        keep = _select([str(label) for label in labels], classes)
+        keep = select_rows([str(label) for label in labels], classes)
         rows, labels = rows[keep], labels[keep]
     check(Classes(labels))
     origin = {"source": "array", "classes": None if classes is None else np.unique(labels).tolist()}
     return Data("array", rows, labels, check_blocks(blocks, rows.shape[1]), origin)
 
 
-def _select(labels: Sequence[str], classes: ClassNames) -> list[int]:
+def select_rows(labels: Sequence[str], classes: ClassNames) -> list[int]:
     """The rows whose class, or one of its parent folders, is named."""
     origin = "`classes`"
     if isinstance(classes, str | os.PathLike):

@@ -34,16 +34,19 @@ HEADS: dict[str, type[Head]] = {
     "pt-map": PTMAP,
     "transductive-finetune": TransductiveFinetune,
 }
+# The head that `libfs train` gives a learner. It cannot be chosen by name, since it needs trained weights.
+LEARNED = "learned"
 
 
 def make(name: str, *, ensemble: str | None = None, **parameters: Any) -> Head:
     """The head of that name. With `ensemble` "hard" or "soft", one copy is fitted per backbone of `blocks`."""
-    if name not in HEADS:
+    kind = _learned() if name == LEARNED and "weights" in parameters else HEADS.get(name)
+    if kind is None:
         raise unknown_name("head", name, HEADS)
-    known = HEADS[name]().get_params()
+    known = kind().get_params()
     if wrong := next((key for key in parameters if key not in known), None):
         raise unknown_name(f"{name} parameter", wrong, known)
-    head = HEADS[name](**parameters)
+    head = kind(**parameters)
     if ensemble is not None:
         head = in_ensemble(head, ensemble)
     head.check_parameters()
@@ -58,4 +61,12 @@ def in_ensemble(head: Head, voting: Any) -> Ensemble:
 
 def name_of(head: object) -> str | None:
     """The name in `HEADS` of this head's exact class."""
+    if hasattr(head, "design") and type(head) is _learned():  # the first test spares other heads a slow import
+        return LEARNED
     return next((name for name, kind in HEADS.items() if type(head) is kind), None)
+
+
+def _learned() -> type[Head]:
+    from libfs.training.head import LearnedHead
+
+    return LearnedHead

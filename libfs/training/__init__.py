@@ -1,0 +1,1 @@
+"""Training and meta-training on base classes, and the learners that come of it."""
