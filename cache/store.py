@@ -16,6 +16,8 @@ from libfs.errors import LibfsError, LibfsWarning
 
 SHARD_BYTES = 2**26
 FLUSH_SECONDS = 2.0
+# In place of a fingerprint: the store whose rows are content keys, by a file's path, size and times.
+FILE_KEYS = "file-keys"
 _SMALL_SHARDS_TO_MERGE = 16
 _ABANDONED_SECONDS = 3600
 

@@ -5,7 +5,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from libfs.cli import options
-from libfs.cli.output import show, show_table
+from libfs.cli.output import say, show, show_table
+from libfs.errors import LibfsError
 
 
 def backbones(
@@ -62,23 +63,54 @@ def heads() -> None:
             show(f"    {'  '.join(f'{key}={value}' for key, value in defaults.items())}")
 
 
-def cache(cache: options.Cache = None) -> None:
-    """Show where the cache is, and what it holds."""
+def datasets() -> None:
+    """List the standard data sets, which are read from your own copy as NAME/SPLIT:FOLDER."""
+    from libfs.sources.datasets import DATASETS
+
+    for name, dataset in DATASETS.items():
+        show(f"{name}\n    layout: {dataset.layout}\n    splits: {', '.join(dataset.splits)}")
+
+
+def cache(
+    cache: options.Cache = None,
+    verify: Annotated[bool, Option("--verify", help="Check every row, and delete damaged files.")] = False,
+    compact: Annotated[bool, Option("--compact", help="Merge small files.")] = False,
+    prune: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Delete the rows of a backbone or fingerprint, or `all`.")
+    ] = None,
+    older_than: Annotated[float, Option(metavar="DAYS", min=0, help="Prune only files written before then.")] = 0,
+) -> None:
+    """Show what the cache holds, or verify, compact or prune it.
+
+    Example: libfs cache --prune resnet50 --older-than 90
+    """
+    from libfs.cache import maintenance
     from libfs.cache.store import default_cache_folder
-    from libfs.cache.usage import usage
 
     folder = cache or default_cache_folder()
+    if older_than and not prune:
+        raise LibfsError("--older-than goes with --prune NAME or --prune all.")
+    if prune:
+        say(f"Freed {maintenance.prune(folder, prune, older_than) / 1e6:,.1f} MB.")
+    if verify:
+        intact, damaged = maintenance.verify(folder)
+        for path in damaged:
+            say(f"Deleted {path}: it was damaged. Its images will be extracted again.")
+        say(f"Verified: {intact:,} rows intact, {len(damaged)} files damaged.")
+    if compact:
+        maintenance.compact(folder)
     show(f"Cache: {folder}")
     show_table(
-        ["backbone", "precision", "rows", "MB", "fingerprint"],
+        ["backbone", "precision", "rows", "MB", "files", "fingerprint"],
         (
             (
-                part.description.get("name", "(file keys)"),
-                part.description.get("precision", ""),
-                f"{part.rows:,}",
-                f"{part.size / 1e6:,.1f}",
-                part.fingerprint,
+                about.get("name", "(file keys)"),
+                about.get("precision", ""),
+                f"{rows:,}",
+                f"{size / 1e6:,.1f}",
+                files,
+                name,
             )
-            for part in usage(folder)
+            for name, about, rows, size, files in maintenance.usage(folder)
         ),
     )

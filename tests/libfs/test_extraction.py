@@ -12,7 +12,7 @@ from PIL import Image
 
 import libfs
 from libfs import extraction, images
-from libfs.cache.usage import usage
+from libfs.cache.maintenance import usage
 from libfs.progress import Progress
 from tests.making import encoded, picture, random_weights, write_classes
 
