@@ -23,6 +23,11 @@ def read_text(path: Path) -> str:
     return str(match)
 
 
+def plain_name(column: str) -> str:
+    """A column's name without the case, spaces and punctuation in which people differ."""
+    return re.sub(r"[\s_\-.#*:\ufeff]", "", column).lower()
+
+
 def protect(text: str) -> str:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text) else text

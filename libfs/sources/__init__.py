@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 from libfs.cache.feature_file import is_hdf5, open_feature_file
 from libfs.errors import LibfsError
@@ -11,7 +12,12 @@ from libfs.sources.folders import read_folder
 from libfs.sources.label_files import read_label_file
 from libfs.sources.source import Source
 
-__all__ = ["Source", "read_source"]
+__all__ = ["Source", "read_source", "read_sources"]
+
+
+def read_sources(sources: Any) -> list[Source]:
+    """One source, or a list of them."""
+    return [read_source(one) for one in ([sources] if isinstance(sources, str | os.PathLike | Source) else sources)]
 
 
 def read_source(source: str | os.PathLike[str] | Source) -> Source:

@@ -3,15 +3,15 @@
 import csv
 import io
 import os
-import re
 import unicodedata
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from libfs.errors import LibfsError
 from libfs.sources.source import Source
-from libfs.spreadsheets import read_text, unprotect
+from libfs.spreadsheets import plain_name, read_text, unprotect
 
 # In order of preference, compared without case, spaces or punctuation.
 _PATH_COLUMNS = ("path", "filepath", "imagepath", "filename", "file", "image", "imagename", "imagefile", "img", "photo")
@@ -23,7 +23,7 @@ def read_label_file(path: Path) -> Source:
     """Paths are relative to the file. Cells stay text, so `007` and `NA` are labels like any other."""
     header, rows = _table(path)
     path_column, label_column = _column(path, header, _PATH_COLUMNS), _column(path, header, _LABEL_COLUMNS)
-    listed: dict[str, tuple[str, str, int]] = {}
+    listed: dict[str, tuple[str, str, int, dict[int, str]]] = {}
     for line, cells in rows:
         if any(cells[len(header) :]):
             raise LibfsError(
@@ -34,22 +34,26 @@ def read_label_file(path: Path) -> Source:
         cell, label = (unprotect(named.get(-1 if i is None else i, "")) for i in (path_column, label_column))
         if not cell and label:
             raise LibfsError(f"{path}, line {line} has the label '{label}' but no path.")
-        if not cell or [_plain(text) for text in cells] == header:
+        if not cell or [plain_name(text) for text in cells] == header:
             continue
         if "\n" in label:
             raise LibfsError(f"{path}, line {line}: a label runs over several lines. Look for an unclosed quote.")
-        image, label = _locate(path.parent, cell), unicodedata.normalize("NFC", label)
-        _, earlier, earlier_line = listed.get(identity := os.path.abspath(image), ("", "", 0))
+        image, label = locate(path.parent, cell), unicodedata.normalize("NFC", label)
+        _, earlier, earlier_line, _ = listed.get(identity := os.path.abspath(image), ("", "", 0, {}))
         if earlier and label and earlier != label:
             raise LibfsError(
                 f"{path} gives {cell} two labels: '{earlier}' on line {earlier_line} and '{label}' on line {line}."
             )
         if not earlier:
-            listed[identity] = (image, label, line)
+            listed[identity] = (image, label, line, named)
     if not listed:
         raise LibfsError(f"{path} lists no images below its header.")
-    images, labels, lines = zip(*listed.values())
-    return Source(str(path), "CSV file", list(images), list(labels), lines)
+    images, labels, lines, cells_by_row = zip(*listed.values())
+    others = {name: i for i, name in enumerate(header) if name and i not in (path_column, label_column)}
+    columns = {name: [unprotect(named.get(i, "")) for named in cells_by_row] for name, i in others.items()}
+    source = Source(str(path), "CSV file", list(images), list(labels), lines, columns=columns)
+    predicted = header[:3] == ["path", "label", "confidence"] or {"runnerupconfidence", "nearestlabel"} & set(header)
+    return replace(source, labels=[""] * len(labels), guesses=source.labels) if predicted else source
 
 
 def _table(path: Path) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
@@ -59,7 +63,7 @@ def _table(path: Path) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
     for delimiter in ",;\t":
         rows = _rows(path, text, delimiter)
         for line, cells in islice(rows, _HEADER_SEARCH_ROWS):
-            header = [_plain(cell) for cell in cells]
+            header = [plain_name(cell) for cell in cells]
             if set(header) & set(_PATH_COLUMNS):
                 candidates.append(((not set(header) & set(_LABEL_COLUMNS), line, -len(header)), delimiter, header))
     if not candidates:
@@ -79,10 +83,6 @@ def _rows(path: Path, text: str, delimiter: str) -> Iterator[tuple[int, list[str
         raise LibfsError(f"{path}, line {line}: {error}. Look for an unclosed quote.") from error
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_\-.#*:\ufeff]", "", name).lower()
-
-
 def _column(path: Path, header: list[str], names: tuple[str, ...]) -> int | None:
     name = next((name for name in names if name in header), None)
     if name and header.count(name) > 1:
@@ -90,7 +90,7 @@ def _column(path: Path, header: list[str], names: tuple[str, ...]) -> int | None
     return header.index(name) if name else None
 
 
-def _locate(folder: Path, cell: str) -> str:
+def locate(folder: Path, cell: str) -> str:
     """The path as given, or else as another system would have spelled it."""
     forward = cell.replace("\\", "/")
     spellings = [cell, forward, unicodedata.normalize("NFC", forward), unicodedata.normalize("NFD", forward)]

@@ -1,19 +1,23 @@
 """A list of images with their labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from libfs.cache.feature_file import FeatureFile
 from libfs.errors import LibfsError
 from libfs.images import ImageInput, name_of
+from libfs.spreadsheets import plain_name
 
 _SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
 @dataclass(frozen=True)
 class Source:
-    """An image without a label has the label "". `rows` are line numbers in a CSV, or rows of `stored`."""
+    """An image without a label has the label "". `rows` are line numbers in a CSV, or rows of `stored`.
+
+    `columns` holds a CSV's other columns. A predictions file has `guesses`, and no labels until it is `trusted`.
+    """
 
     name: str
     kind: str
@@ -21,6 +25,15 @@ class Source:
     labels: list[str]
     rows: Sequence[int] | None = None
     stored: FeatureFile | None = None
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    guesses: list[str] | None = None
+
+    def column(self, name: str) -> list[str] | None:
+        return self.columns.get(plain_name(name))
+
+    def trusted(self) -> Self:
+        """With a model's guesses taken as labels."""
+        return self if self.guesses is None else replace(self, labels=self.guesses, guesses=None)
 
     def path_of(self, position: int) -> str:
         return name_of(self.images[position], position)
@@ -38,10 +51,17 @@ class Source:
             images=[self.images[i] for i in positions],
             labels=[self.labels[i] for i in positions],
             rows=[rows[i] for i in positions],
+            columns={name: [values[i] for i in positions] for name, values in self.columns.items()},
+            guesses=self.guesses and [self.guesses[i] for i in positions],
         )
 
     def labelled(self) -> Self:
         """The images that have a label, once it is clear that the labels are meant as classes."""
+        if self.guesses is not None:
+            raise LibfsError(
+                f"{self.name} holds a model's predictions, not checked labels. Save corrections from `libfs review`, "
+                "or, if you have checked every row, add --trust-predictions."
+            )
         loose = [i for i, label in enumerate(self.labels) if not label]
         if len(loose) == len(self.labels):
             advice = "Fill in a `label` column" if self.kind == "CSV file" else "Put each class in its own subfolder"
