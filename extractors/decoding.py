@@ -25,6 +25,7 @@ _EXTENSIONS_BY_FORMAT = {
 EXTENSIONS = frozenset(" ".join(_EXTENSIONS_BY_FORMAT.values()).split())
 MAX_PIXELS = 300_000_000
 MAX_FILE_BYTES = 2**31
+MAX_ASPECT = 10_000
 _LONGEST_ASPECT = 16
 
 
@@ -36,11 +37,17 @@ def decode(data: bytes, draft_side: int | None = None, max_pixels: int = MAX_PIX
             raise UnreadableImageError(
                 f"{image.width} x {image.height} pixels is over the limit of {max_pixels / 1e6:g} megapixels"
             )
+        if max(image.size) > MAX_ASPECT * min(image.size):
+            raise UnreadableImageError(
+                f"{image.width} x {image.height} pixels is past the limit of {MAX_ASPECT:,} to 1"
+            )
         if draft_side and image.format in ("JPEG", "MPO"):
             image.draft(None, (draft_side, draft_side))
         return to_rgb(image)
     except UnreadableImageError:
         raise
+    except (MemoryError, Image.DecompressionBombError) as error:
+        raise UnreadableImageError("too large to decode; save it as a JPEG or at a smaller size") from error
     except Exception as error:  # Pillow's decoders fail with many unrelated types
         raise UnreadableImageError(f"damaged image ({error or type(error).__name__})") from error
 

@@ -7,12 +7,25 @@ from libfs.errors import LibfsError, unknown_name
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
 
 
-def choose_device(name: str) -> torch.device:
+def choose_devices(names: str) -> list[torch.device]:
+    """One device, or several GPUs, as in "cuda:0,cuda:1"."""
+    devices = list(dict.fromkeys(_device(name.strip()) for name in str(names).split(",")))
+    if len(devices) > 1 and any(device.type != "cuda" for device in devices):
+        raise LibfsError(f"only CUDA devices can share the work, as in cuda:0,cuda:1, not '{names}'.")
+    return devices
+
+
+def choose_device(names: str) -> torch.device:
+    """The first device, for work that runs on one."""
+    return choose_devices(names)[0]
+
+
+def _device(name: str) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    kind, numbered, index = str(name).partition(":")
+    kind, numbered, index = name.partition(":")
     if kind not in ("cpu", "cuda", "mps") or (numbered and not index.isdecimal()):
-        raise unknown_name("device", str(name), ["auto", "cpu", "cuda", "cuda:N", "mps"])
+        raise unknown_name("device", name, ["auto", "cpu", "cuda", "cuda:N", "mps"])
     if kind == "cpu":
         return torch.device("cpu")
     count = torch.cuda.device_count() if kind == "cuda" else int(torch.backends.mps.is_available())

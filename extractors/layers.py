@@ -27,6 +27,7 @@ class Target:
             self.device.type == "cpu"
             and torch.backends.mkldnn.is_available()
             and platform.machine().lower() in ("x86_64", "amd64")
+            and self.dtype != torch.float16
             and (self.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
         )
 

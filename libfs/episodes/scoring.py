@@ -2,11 +2,13 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, effective_n_jobs
 from sklearn.base import clone
 from torch import Tensor
 from torch.nn import functional as F
@@ -33,7 +35,25 @@ _PANEL = 256
 def predict_batched(
     head: Head, features: Tensor, episodes: Sequence[Episodes], progress: Progress, solver: Solver | None = None
 ) -> list[np.ndarray]:
-    """For each batch of episodes, the predicted classes [..., episodes, q]."""
+    """For each batch of episodes, the predicted classes [..., episodes, q].
+
+    Under a `joblib.parallel_config` of several jobs, its workers share the episodes.
+    """
+    jobs = effective_n_jobs(None)
+    if jobs == 1 or not features.is_cpu:
+        return _predict_here(head, features, episodes, progress, solver)
+    size = -(-sum(len(batch.query) for batch in episodes) // (4 * jobs))
+    return _spread(partial(_predict_in_worker, head, solver), features.numpy(), episodes, size, progress, None)
+
+
+def _predict_in_worker(head: Head, solver: Solver | None, features: np.ndarray, episodes: Episodes) -> np.ndarray:
+    own = episodes._make(part.copy() for part in episodes)  # what a back end shares is read-only
+    return _predict_here(head, torch.tensor(features), [own], Progress("", 0, "", show=False), solver)[0]
+
+
+def _predict_here(
+    head: Head, features: Tensor, episodes: Sequence[Episodes], progress: Progress, solver: Solver | None
+) -> list[np.ndarray]:
     solve = solver or (lambda support, targets, query: head.logits(head.solve(support, targets), query))
     rows = head.prepare(features)
     on_cpu = rows.device.type == "cpu"
@@ -82,19 +102,27 @@ def predict_with_joblib(
     """`joblib.parallel_config` chooses the back end. A classifier left unseeded gets the benchmark's seed."""
     unseeded = [key for key, value in classifier.get_params().items() if key.endswith("random_state") and value is None]
     classifier = clone(classifier).set_params(**dict.fromkeys(unseeded, seed))
+    return _spread(partial(_fit_each, classifier), features, episodes, _EPISODES_PER_JOB, progress, n_jobs)
+
+
+def _spread(
+    work: Callable[[np.ndarray, Episodes], np.ndarray],
+    features: np.ndarray,
+    episodes: Sequence[Episodes],
+    size: int,
+    progress: Progress,
+    n_jobs: int | None,
+) -> list[np.ndarray]:
+    """Run `work` on `size` episodes at a time. Ray's back end cannot stream results, so jobs go in waves."""
+    starts = [range(0, len(batch.query), size) for batch in episodes]
+    jobs = (delayed(work)(features, batch.part(i, i + size)) for batch, own in zip(episodes, starts) for i in own)
     predictions = []
-    with Parallel(n_jobs, return_as="generator") as parallel:
-        starts = [range(0, len(batch.query), _EPISODES_PER_JOB) for batch in episodes]
-        parts = parallel(
-            delayed(_fit_each)(classifier, features, batch.part(start, start + _EPISODES_PER_JOB))
-            for batch, own in zip(episodes, starts)
-            for start in own
-        )
-        for part in parts:
-            predictions.append(part)
-            progress.advance(len(part))
+    with Parallel(n_jobs) as parallel:
+        while wave := list(islice(jobs, 4 * effective_n_jobs(n_jobs))):
+            predictions += parallel(wave)
+            progress.advance(sum(part.shape[-2] for part in predictions[-len(wave) :]))
     finished = iter(predictions)
-    return [np.concatenate([next(finished) for _ in own]) for own in starts]
+    return [np.concatenate([next(finished) for _ in own], -2) for own in starts]
 
 
 def accuracies(predictions: Sequence[np.ndarray], episodes: Sequence[Episodes]) -> np.ndarray:
