@@ -29,6 +29,7 @@ from libfs.training.batches import Batches, PretrainingBatches
 from libfs.training.catalog import method_entry
 from libfs.training.checkpoint import Checkpoint, checkpoint_path
 from libfs.training.learner import Learner
+from libfs.training.memory import reusing_memory
 from libfs.training.model import Model
 from libfs.training.pools import FeaturePool, ImagePool, Pool, classes_of
 from libfs.training.recipe import Recipe, check_request, choose_stages, make_recipe, rotates
@@ -96,12 +97,14 @@ def train(
         recipe, model.method.precision = model.recipe, getattr(torch, precision)
         record = asdict(recipe) | {"backbones": [backbone.name for backbone in start], "size": start[0].view.size}
         run, checkpoint = loop.begin(networks.channels_last(model, device), device), None
-        if output is not None:
+        if output is not None and not Path(output).is_char_device():
             checkpoint = Checkpoint(checkpoint_path(Path(output)), _identity(recipe, start, base, novel))
             if checkpoint.path.exists():
                 checkpoint.restore(run)
                 warnings.warn(f"resuming from {checkpoint.path}, at episode {run.done:,}.", LibfsWarning, stacklevel=2)
         batches, unit = (PretrainingBatches, "batches") if recipe.kind == "pretraining" else (Batches, "episodes")
+        if device.type == "cpu":
+            stack.enter_context(reusing_memory())
         with Progress("Training", recipe.episodes, unit, settings.progress) as progress:
             loop.finish(run, batches(base, recipe), novel, checkpoint, progress, on_check)
 
@@ -109,8 +112,9 @@ def train(
     record |= {"precision": precision, "selected": run.best_check or run.history[-1]}
     name = Path(output).name if output else method
     learner = Learner(name, model.export_backbones(seen), model.export_head(), record, run.history, seen)
-    if output is not None and checkpoint is not None:
+    if output is not None:
         learner.save(output)
+    if checkpoint is not None:
         checkpoint.path.unlink(missing_ok=True)
     return learner
 

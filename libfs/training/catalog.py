@@ -24,7 +24,7 @@ class MethodEntry:
 
 
 _RELATION = {"query_statistics": False}
-_MAML = {"inner_steps": 5, "inner_rate": 0.01, "query_statistics": False}
+_MAML = {"inner_steps": 5, "inner_rate": 0.01, "zero_classifier": False, "query_statistics": False}
 _FEAT = {"temperature": 64.0, "contrast_weight": 0.01, "contrast_temperature": 64.0}
 
 METHODS = {

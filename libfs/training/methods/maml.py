@@ -21,12 +21,20 @@ class MAML(Method):
     second_order = True
 
     def __init__(
-        self, inputs: Inputs, network: nn.Module, inner_steps: int, inner_rate: float, query_statistics: bool
+        self,
+        inputs: Inputs,
+        network: nn.Module,
+        inner_steps: int,
+        inner_rate: float,
+        zero_classifier: bool,
+        query_statistics: bool,
     ) -> None:
         super().__init__(inputs)
         self.inner_steps, self.inner_rate, self.query_statistics = inner_steps, inner_rate, query_statistics
         classifier = nn.Linear(inputs.width, inputs.classes)
         nn.init.zeros_(classifier.bias)
+        if zero_classifier:  # labels are drawn afresh in each episode, so random starting weights are only noise
+            nn.init.zeros_(classifier.weight)
         self.model = nn.Sequential(network, classifier)
         use_episode_norms(self.model)
 

@@ -1,0 +1,89 @@
+"""ProtoNet training episodes per second, against a plain float32 loop that decodes each image every time.
+
+python -m benchmarks.train_speed OMNIGLOT GROCERY
+"""
+
+import argparse
+import random
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from PIL import Image
+from torch import nn
+from torch.nn import functional as F
+from torchvision import transforms
+
+import libfs
+from benchmarks.common import hardware, publish
+from libfs.sources import Source
+
+WAYS, QUERIES, WARM_UP = 5, 16, 2
+
+OMNIGLOT = transforms.Compose([transforms.Resize((28, 28)), transforms.Grayscale(), transforms.ToTensor()])
+AUGMENTED = transforms.Compose(
+    [
+        transforms.RandomResizedCrop(84),
+        transforms.ColorJitter(0.4, 0.4, 0.4),
+        transforms.RandomHorizontalFlip(),
+        transforms.ToTensor(),
+        transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    ]
+)
+
+
+def plain_rate(source: Source, transform: Callable, colours: int, episodes: int) -> float:
+    by_class: dict[str, list[str]] = {}
+    for path, label in zip(source.images, source.labels):
+        by_class.setdefault(label, []).append(path)
+    layers = [
+        layer
+        for inputs in (colours, 64, 64, 64)
+        for layer in (nn.Conv2d(inputs, 64, 3, padding=1), nn.BatchNorm2d(64), nn.ReLU(), nn.MaxPool2d(2))
+    ]
+    network = nn.Sequential(*layers, nn.Flatten())
+    optimiser, labels = torch.optim.Adam(network.parameters()), torch.arange(WAYS).repeat_interleave(QUERIES)
+    for episode in range(WARM_UP + episodes):
+        if episode == WARM_UP:
+            started = time.perf_counter()
+        chosen = random.sample(list(by_class.values()), WAYS)
+        paths = [path for own in chosen for path in random.sample(own, 1 + QUERIES)]
+        images = torch.stack([transform(Image.open(path).convert("RGB")) for path in paths])
+        features = network(images).unflatten(0, (WAYS, -1))
+        loss = F.cross_entropy(-torch.cdist(features[:, 1:].flatten(0, 1), features[:, 0]).square(), labels)
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+    return episodes / (time.perf_counter() - started)
+
+
+def libfs_rate(source: Source, backbone: str, episodes: int) -> tuple[float, float]:
+    """The steady rate, and the seconds before it: decoding every image once, and the warm-up."""
+    times = [time.perf_counter()]
+    recipe = {"episodes": WARM_UP + episodes, "check_every": WARM_UP, "device": "cpu"}
+    libfs.train(source, "protonet", backbone, on_check=lambda _: times.append(time.perf_counter()), **recipe)
+    return episodes / (times[-1] - times[1]), times[1] - times[0]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("omniglot", type=Path)
+    parser.add_argument("grocery", type=Path)
+    arguments = parser.parse_args()
+    print(hardware(), end="\n\n")
+    settings = [
+        ("Conv-4S, Omniglot, 28 px", arguments.omniglot, "conv4s", OMNIGLOT, 1, 80),
+        ("Conv-4, grocery, 84 px, augmented", arguments.grocery, "conv4", AUGMENTED, 3, 10),
+    ]
+    # The plain loops run first, since training changes how the process allocates memory.
+    plain = [plain_rate(libfs.read_source(folder), *rest) for _, folder, _, *rest in settings]
+    rows = []
+    for (title, folder, backbone, _, _, episodes), slow in zip(settings, plain):
+        fast, start_up = libfs_rate(libfs.read_source(folder), backbone, 2 * episodes)
+        rows.append([title, f"{slow:.2f}", f"{fast:.2f}", f"{fast / slow:.1f}×", f"{start_up:.1f}"])
+    publish(["setting", "plain, episodes/s", "libfs, episodes/s", "ratio", "libfs start-up, s"], rows)
+
+
+if __name__ == "__main__":
+    main()
