@@ -4,14 +4,14 @@ import hashlib
 import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from libfs.blocks import Block
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
-# Raise this when a change to decoding or resizing changes pixels, so that no cache serves stale rows.
+# Raise this when a change to decoding, resizing or pooling changes features, so that no cache serves stale rows.
 DECODING_RULES = 1
 # The architecture that hands on its input, for learners whose features depend on the support set.
 PIXELS = "pixels"
@@ -40,21 +40,31 @@ class View:
 
 @dataclass(frozen=True)
 class Output:
-    """One block of a backbone: its pooled vector, or (a tap) a stage averaged to `grid` x `grid` cells."""
+    """One block of a backbone: its pooled vector or, with a `stage`, a tap.
+
+    A tap weighs the stage's places by a Gaussian `window` (its deviation as a share of the side) around each of
+    `grid` x `grid` cells and, if `attended`, by the class token's attention. It then takes their `power` mean, or the
+    covariance of `channels` projections of them. `weight` and `spread` are as in `Block`.
+    """
 
     channels: int
     nonnegative: bool
     stage: int | None = None
     grid: int = 1
     weight: float = 1.0
+    spread: float | None = None
+    pooling: Literal["mean", "covariance"] = "mean"
+    window: float | None = None
+    attended: bool = False
+    power: int = 1
 
     @property
     def width(self) -> int:
-        return self.channels * self.grid**2
+        return self.channels * self.grid**2 if self.pooling == "mean" else self.channels * (self.channels + 1) // 2
 
     @property
     def suffix(self) -> str:
-        return "" if self.stage is None else f"/stage{self.stage}-{self.grid}x{self.grid}"
+        return "" if self.stage is None else f"/{self.pooling if self.grid == 1 else 'grid'}{self.stage}"
 
 
 @dataclass(frozen=True)
@@ -85,14 +95,14 @@ class Backbone:
     @property
     def blocks(self) -> tuple[Block, ...]:
         return tuple(
-            Block(self.name + out.suffix, self.name, out.width, out.weight, out.nonnegative, out.grid)
+            Block(self.name + out.suffix, self.name, out.width, out.weight, out.nonnegative, out.spread)
             for out in self.outputs
         )
 
     @property
     def identity(self) -> str:
         """Equal for backbones whose features are interchangeable, whatever their precision or device."""
-        outputs = [(out.stage, out.grid, out.channels) for out in self.outputs]
+        outputs = [(o.stage, o.grid, o.channels, o.pooling, o.window, o.attended, o.power) for o in self.outputs]
         return _hash([self.architecture, self.digest, asdict(self.view), outputs])
 
     def fingerprint(self, precision: str) -> str:

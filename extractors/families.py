@@ -3,6 +3,8 @@
 Each computes what timm's model computes, with fewer passes over memory. Any other model runs as it is.
 """
 
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +21,10 @@ class Stages(NamedTuple):
 
     stages: list[Step]
     finish: Step
+    # From a stage's output and its number, float32 places [b, side², channels] for taps.
+    places: Callable[[Tensor, int], Tensor] = lambda x, _: x.flatten(2).mT.float()
+    # From the last stage's input, the class token's attention to the places [b, side²].
+    attention: Step | None = None
 
 
 def rewrite(model: Any, target: Target) -> Stages:
@@ -199,7 +205,19 @@ def _transformer(model: Any, target: Target) -> Stages:
         tokens = embed(patches.permute(0, 1, 2, 4, 5, 3).flatten(3).flatten(1, 2)) + positions
         return torch.cat([class_token.expand(len(x), -1, -1), tokens], 1)
 
+    def places(x: Tensor, stage: int) -> Tensor:
+        tokens = normalise(x[:, 1:].float())
+        return torch.addcmul(final_shift, tokens, final_scale) if stage == len(encoders) else tokens
+
     def finish(x: Tensor) -> Tensor:
         return normalise(x[:, 0].float()) * final_scale + final_shift
 
-    return Stages([stem, *map(encoder, model.blocks)], finish)
+    def attention(x: Tensor) -> Tensor:
+        """Averaged over the heads. One row of the matrix is cheap to compute again."""
+        query, key = query_and_key(normalise(x)).float().unflatten(-1, (2, last_heads, -1)).unbind(2)
+        return ((query[:, :1] * key[:, 1:]).sum(-1) * query.shape[-1] ** -0.5).softmax(1).mean(-1)
+
+    encoders, last = [encoder(block) for block in model.blocks], model.blocks[-1]
+    weight, bias, last_heads = last.attn.qkv.weight[: 2 * width], last.attn.qkv.bias[: 2 * width], last.attn.num_heads
+    query_and_key = after_norm(last.norm1, SimpleNamespace(weight=weight, bias=bias))
+    return Stages([stem, *encoders], finish, places, attention)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from libfs.errors import LibfsError, unknown_name
 from libfs.extractors.backbone import Backbone, Output, View
-from libfs.extractors.catalog import BACKBONES, LIBRARIES
+from libfs.extractors.catalog import BACKBONES, LIBRARIES, MEMBERS
 from libfs.extractors.scratch_names import SCRATCH_VIEWS
 from libfs.extractors.trained import LEARNER_FILE, learner_backbones
 from libfs.extractors.weights import with_local_weights
@@ -38,7 +38,7 @@ def _look_up(name: str | Backbone) -> tuple[Backbone, ...]:
         return LIBRARIES[name]
     if name in SCRATCH_VIEWS:
         raise LibfsError(f"{name} has no published weights. Train it with `libfs train`, and give the file.")
-    backbone = BACKBONES.get(name) or _from_timm(name)
+    backbone = MEMBERS.get(name) or _from_timm(name)
     if not has_file:
         return (backbone,)
     path = Path(file).expanduser()

@@ -1,6 +1,5 @@
 """A backbone loaded and ready to run: pixels in, its blocks out."""
 
-import math
 import threading
 from functools import lru_cache
 from typing import Any
@@ -8,13 +7,13 @@ from typing import Any
 import timm
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from libfs.errors import LibfsError
 from libfs.extractors import scratch
-from libfs.extractors.backbone import Backbone, Output
+from libfs.extractors.backbone import Backbone
 from libfs.extractors.families import rewrite
 from libfs.extractors.layers import Target
+from libfs.extractors.taps import Tap
 from libfs.extractors.weights import read_state
 
 _LOADING = threading.Lock()
@@ -23,10 +22,9 @@ _LOADING = threading.Lock()
 class Network:
     def __init__(self, backbone: Backbone, target: Target) -> None:
         self.outputs = backbone.outputs
+        self.taps = {output: Tap(output) for output in self.outputs if output.stage is not None}
         with torch.no_grad():
-            self.stages, self.finish = rewrite(load_model(backbone), target)
-        if all(output.stage is not None for output in self.outputs):
-            del self.stages[max(output.stage or 0 for output in self.outputs) + 1 :]
+            self.parts = rewrite(load_model(backbone), target)
         mean, std = (torch.tensor(v, device=target.device) for v in (backbone.view.mean, backbone.view.std))
         # One value per column and channel, since torch is slow to broadcast along an axis of three.
         self.gain = (1 / (255 * std)).repeat(backbone.view.size, 1)
@@ -35,13 +33,18 @@ class Network:
     def __call__(self, pixels: Tensor) -> Tensor:
         """uint8 pixels [b, size, size, 3] to float32 features [b, width]."""
         x = torch.addcmul(self.offset, pixels.float(), self.gain).permute(0, 3, 1, 2)
-        blocks: dict[Output, Tensor] = {}
-        for index, stage in enumerate(self.stages):
+        places, attention = {}, None
+        for number, stage in enumerate(self.parts.stages):
+            if self.parts.attention and self.taps and number == len(self.parts.stages) - 1:
+                attention = self.parts.attention(x)
             x = stage(x)
-            blocks |= {output: _tap(x, output) for output in self.outputs if output.stage == index}
-        return torch.cat(
-            [self.finish(x).float() if output.stage is None else blocks[output] for output in self.outputs], 1
-        )
+            if any(output.stage == number for output in self.taps):
+                places[number] = self.parts.places(x, number).clone()  # the next stage may overwrite its input
+        blocks = [
+            self.parts.finish(x).float() if output.stage is None else self.taps[output](places[output.stage], attention)
+            for output in self.outputs
+        ]
+        return torch.cat(blocks, 1)
 
 
 def shared_network(backbone: Backbone, target: Target) -> Network:
@@ -50,7 +53,11 @@ def shared_network(backbone: Backbone, target: Target) -> Network:
         return _recent_network(backbone, target)
 
 
-_recent_network = lru_cache(maxsize=16)(Network)
+def release_networks() -> None:
+    _recent_network.cache_clear()
+
+
+_recent_network = lru_cache(maxsize=64)(Network)
 
 
 def load_model(backbone: Backbone) -> Any:
@@ -82,11 +89,3 @@ def load_model(backbone: Backbone) -> Any:
         reason = " ".join(str(error).split())[:200]
         raise LibfsError(f"the weights of {backbone.name} do not fit {backbone.architecture}: {reason}") from error
     return model.eval().requires_grad_(False)
-
-
-def _tap(x: Tensor, output: Output) -> Tensor:
-    """A map [b, channels, h, w] or tokens [b, 1 + h w, channels] to cells [b, grid² channels]."""
-    if x.ndim == 3:
-        side = math.isqrt(x.shape[1] - 1)
-        x = x[:, 1:].unflatten(1, (side, side)).permute(0, 3, 1, 2)
-    return F.adaptive_avg_pool2d(x.float(), output.grid).permute(0, 2, 3, 1).flatten(1)

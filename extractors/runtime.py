@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import cycle
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -154,13 +155,25 @@ class GpuRunner(Runner):
                 self.largest_fit[position] = size // 2
 
 
+class SharedRunner(Runner):
+    """Deals batches to several runners in turn."""
+
+    def __init__(self, runners: Sequence[Runner]) -> None:
+        super().__init__(runners[0].backbones, runners[0].target, runners[0].max_pixels)
+        self.runners = cycle([self.enter_context(runner) for runner in runners])
+        self.batch_size, self.workers = runners[0].batch_size, sum(runner.workers for runner in runners)
+
+    def submit(self, jobs: Sequence[Job]) -> Pending:
+        return next(self.runners).submit(jobs)
+
+
 def open_runner(
-    backbones: Sequence[Backbone], target: Target, *, images: int, batch_size: int | None, max_pixels: int
-) -> AbstractContextManager[Runner]:
+    backbones: Sequence[Backbone], targets: Sequence[Target], *, images: int, batch_size: int | None, max_pixels: int
+) -> Runner:
     """A runner sized for a job of at most `images` images."""
-    if target.device.type == "cpu":
-        return CpuRunner(backbones, target, max_pixels, batch_size, images)
-    return GpuRunner(backbones, target, max_pixels, batch_size)
+    if targets[0].device.type == "cpu":
+        return CpuRunner(backbones, targets[0], max_pixels, batch_size, images)
+    return SharedRunner([GpuRunner(backbones, target, max_pixels, batch_size) for target in targets])
 
 
 @contextmanager

@@ -33,8 +33,7 @@ def fetch(backbone: Backbone) -> Path:
     try:
         return Path(hf_hub_download(repository, _FILE_NAME))
     except Exception as error:  # the hub client lets its HTTP library's own errors through
-        name = next((b.name for b in BACKBONES.values() if b.architecture == backbone.architecture), None)
-        name = name or backbone.architecture
+        name = backbone.name
         raise LibfsError(
             f"the weights of {backbone.name} are not on this machine, and huggingface.co/{repository} could "
             f"not be fetched ({type(error).__name__}). Run `libfs backbones --download {name}` when online, "

@@ -12,7 +12,7 @@ class Block:
     """Describes `width` adjacent columns.
 
     `weight` is the block's prior weight relative to the others. `nonnegative` is declared by the
-    backbone and never guessed from data. A tap holds `grid` x `grid` cells, row by row.
+    backbone and never guessed from data. `spread` is the usual 1 − cosine between varied photos, where known.
     """
 
     name: str
@@ -20,7 +20,7 @@ class Block:
     width: int
     weight: float = 1.0
     nonnegative: bool = False
-    grid: int = 1
+    spread: float | None = None
 
 
 def check_blocks(blocks: Sequence[Block] | None, width: int) -> tuple[Block, ...]:

@@ -10,10 +10,10 @@ import torchvision
 from safetensors.torch import save_file
 
 import libfs
-from libfs.extractors.backbone import Output
 from libfs.extractors.catalog import BACKBONES, LIBRARIES, licence
 from libfs.extractors.layers import Target
 from libfs.extractors.naming import describe
+from libfs.extractors.taps import projection
 from libfs.extractors.weights import fetch, pin
 from tests.making import picture, random_model, random_weights
 
@@ -99,15 +99,66 @@ def test_real_weights_match_timm_and_need_no_network(name, monkeypatch):
     assert torch.cosine_similarity(extracted([name]), expected).min() > 0.999
 
 
-def test_a_tap_is_the_stage_averaged_to_a_grid(tmp_path):
-    (plain,) = describe(f"resnet18={random_weights('resnet18', tmp_path / 'w.safetensors')}")
-    tapped = replace(plain, outputs=(Output(128, True, stage=2, grid=2), *plain.outputs))
+def plain_tap(output, maps, attention=None):
+    """For maps [b, side, side, channels], with loops and an eigendecomposition."""
+    side, blocks = maps.shape[1], []
+    centres, y, x = (np.arange(output.grid) + 0.5) / output.grid, *(np.mgrid[:side, :side] + 0.5) / side
+    for number, places in enumerate(maps.flatten(1, 2).double().numpy()):
+        cells = [
+            np.exp(-((y - cy) ** 2 + (x - cx) ** 2) / 2 / (output.window or np.inf) ** 2).ravel()
+            for cy in centres
+            for cx in centres
+        ]
+        cells = [cell * attention[number].sqrt().numpy() if output.attended else cell for cell in cells]
+        if output.pooling == "mean":
+            blocks.append(
+                np.concatenate([np.average(places**output.power, 0, cell) ** (1 / output.power) for cell in cells])
+            )
+            continue
+        projected = places @ projection(places.shape[1], output.channels).numpy()
+        values, vectors = np.linalg.eigh(np.cov(projected.T, aweights=cells[0], bias=True))
+        root = vectors * (values + 1e-3 * values.mean()) ** 0.25 @ vectors.T
+        blocks.append((root * np.where(np.eye(len(root)), 1, 2**0.5))[np.triu_indices(len(root))])
+    return torch.tensor(np.array(blocks)).float()
+
+
+@pytest.mark.parametrize("member", LIBRARIES["default"], ids=lambda member: member.name)
+def test_the_default_taps_equal_a_plain_version(member, tmp_path):
+    transformer = "dino" in member.name
+    model = random_model(member.architecture, num_classes=0, img_size=member.view.size if transformer else None)
+    save_file(model.state_dict(), tmp_path / "w.safetensors")
+    pixels = torch.tensor(np.stack([image.resize((member.view.size,) * 2, 3) for image in IMAGES])) / 255
+    if transformer:
+        stages = {9: model.blocks[8], 12: model.norm, "qkv": model.blocks[-1].attn.qkv}
+    elif "resnet" in member.name:
+        stages = {number: model.get_submodule(f"layer{number}") for number in (1, 3, 4)}
+    else:
+        stages = {1: model.features.transition1.norm, 2: model.features.transition2.norm, 4: model.features.norm5}
+    seen, attention = {}, None
+    for key, module in stages.items():
+        module.register_forward_hook(lambda _module, _input, output, key=key: seen.update({key: output.clone()}))
     with torch.no_grad():
-        stage = random_model("resnet18").forward_intermediates(plain_inputs(), indices=[2], intermediates_only=True)[0]
-    features = extracted(tapped, precision="float32")
-    assert [block.width for block in tapped.blocks] == [512, 512]
-    assert relative_error(features[:, 128:256], stage[:, :, :14, 14:].mean((2, 3))) < 1e-3
-    assert torch.equal(features[:, 512:], extracted(plain, precision="float32"))
+        pooled = model(((pixels - torch.tensor(member.view.mean)) / torch.tensor(member.view.std)).permute(0, 3, 1, 2))
+    if transformer:
+        query, key, _ = seen.pop("qkv").unflatten(-1, (3, 6, 64)).permute(2, 0, 3, 1, 4)
+        attention = (query @ key.mT / 8)[:, :, 0, 1:].softmax(-1).mean(1)
+        seen[9] = torch.nn.functional.layer_norm(seen[9], [384], eps=1e-6)
+    maps = {n: x[:, 1:].unflatten(1, (20, 20)) if transformer else x.permute(0, 2, 3, 1) for n, x in seen.items()}
+    found = extracted(f"{member.name}={tmp_path / 'w.safetensors'}", precision="float32")
+    for output, block in zip(member.outputs, found.split([output.width for output in member.outputs], 1)):
+        expected = pooled if output.stage is None else plain_tap(output, maps[output.stage], attention)
+        assert relative_error(block, expected) < 2e-3, output
+        assert not output.nonnegative or block.min() >= 0
+
+
+def test_the_default_fits_in_32_kb_and_sees_the_whole_image():
+    assert all(member.view.resize is None and member.storage == "float16" for member in LIBRARIES["default"])
+    assert 2 * sum(member.width for member in LIBRARIES["default"]) <= 32_000
+
+
+def test_the_projection_that_stored_features_depend_on_stays_the_same():
+    first = np.array([1.764052345967664, 0.9787379841057392, 1.8675579901499675])
+    np.testing.assert_allclose(projection(3, 2)[:, 0], first / np.linalg.norm(first))
 
 
 def test_a_tagged_timm_name_uses_timms_own_preprocessing(tiny):

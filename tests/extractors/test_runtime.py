@@ -63,6 +63,19 @@ def test_a_wrong_device_is_refused(name, message):
         choose_device(name)
 
 
+def test_several_devices_take_batches_in_turn(tiny):
+    runners = [runtime.GpuRunner(describe(tiny[0]), CPU, 10**8, batch_size=1) for _ in range(2)]
+    with runtime.SharedRunner(runners) as shared:
+        pending = [shared.submit([runtime.Job(image, (0,))]) for image in IMAGES]
+        np.testing.assert_allclose([wait()[0][0] for wait in pending], features(tiny[0]), atol=1e-4)
+    assert all(runner.networks for runner in runners)
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two CUDA devices")
+def test_two_gpus_agree_with_the_cpu(tiny):
+    np.testing.assert_allclose(features(tiny, device="cuda:0,cuda:1", batch_size=2), features(tiny), atol=1e-2)
+
+
 def test_the_gpu_runner_halves_its_batch_when_memory_runs_out(tiny):
     """The runner's logic, on the CPU, with a network that has room for two images."""
     jobs = [runtime.Job(encoded(image), (0,)) for image in IMAGES]
