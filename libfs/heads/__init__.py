@@ -4,6 +4,7 @@ from typing import Any
 
 from libfs.errors import unknown_name
 from libfs.heads.auto import Auto
+from libfs.heads.auto_transductive import AutoTransductive
 from libfs.heads.baseline import Baseline, BaselinePlusPlus
 from libfs.heads.ensemble import Ensemble
 from libfs.heads.estimator import Head
@@ -26,6 +27,7 @@ HEADS: dict[str, type[Head]] = {
     "matching": Matching,
     "simpleshot": SimpleShot,
     "finetune": Finetune,
+    "auto-transductive": AutoTransductive,
     "transductive-mahalanobis": TransductiveMahalanobis,
     "bd-cspn": BDCSPN,
     "laplacianshot": LaplacianShot,
@@ -56,7 +58,7 @@ def make(name: str, *, ensemble: str | None = None, **parameters: Any) -> Head:
 def in_ensemble(head: Head, voting: Any) -> Ensemble:
     if voting not in ("hard", "soft"):
         raise unknown_name("ensemble", str(voting), ["hard", "soft"])
-    return Ensemble(head, voting, blocks=getattr(head, "blocks", None))
+    return Ensemble(head, voting, blocks=getattr(head, "blocks", None), calibrate=getattr(head, "calibrate", False))
 
 
 def name_of(head: object) -> str | None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from libfs.heads.estimator import Head
-from libfs.heads.geometry import Linear, inner, lengths, linear_logits, row_weights, span_basis, uniform
+from libfs.heads.geometry import Linear, by_content, inner, lengths, linear_logits, row_weights, span_basis, uniform
 from libfs.heads.parameters import Count, NonNegative, Positive, PositiveCount
 
 _MOMENTUM = 0.9
@@ -54,8 +54,10 @@ class Baseline(Head):
 
     def solve(self, support: Tensor, targets: Tensor) -> Linear:
         generator, d, classes = self.generator(), support.shape[-1], targets.shape[-1]
-        layer = _Reduced(support, uniform((classes, d), d, generator, support))
-        bias = uniform((classes, 1), d, generator, support)
+        order, ranks = by_content(support, targets)
+        support, targets = support.take_along_dim(order, -2), targets.take_along_dim(order, -2)
+        layer = _Reduced(support, uniform((classes, d), d, generator, support).take_along_dim(ranks, -2))
+        bias = uniform((classes, 1), d, generator, support).take_along_dim(ranks, -2)
 
         def gradients(inputs: Tensor, error_of: Callable[[Tensor], Tensor]) -> Sequence[Tensor]:
             error = error_of((layer.weights @ inputs.mT).add_(bias))
@@ -117,7 +119,9 @@ class BaselinePlusPlus(Baseline):
     def solve(self, support: Tensor, targets: Tensor) -> Linear:
         generator, d, classes = self.generator(), support.shape[-1], targets.shape[-1]
         scale = self.scale or (2 if classes <= 200 else 10)
-        layer = _Reduced(support, uniform((classes, d), d, generator, support))
+        order, ranks = by_content(support, targets)
+        support, targets = support.take_along_dim(order, -2), targets.take_along_dim(order, -2)
+        layer = _Reduced(support, uniform((classes, d), d, generator, support).take_along_dim(ranks, -2))
         gains = lengths(layer.weights)
 
         def gradients(inputs: Tensor, error_of: Callable[[Tensor], Tensor]) -> Sequence[Tensor]:

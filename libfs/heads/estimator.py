@@ -1,7 +1,6 @@
 """The scikit-learn side of every head: checking input, encoding labels and calling the maths."""
 
 import warnings
-import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, get_type_hints
@@ -11,13 +10,14 @@ import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 from torch import Tensor
 from torch.nn import functional as F
 
 from libfs.blocks import Block, check_blocks
 from libfs.errors import LibfsError, LibfsWarning
-from libfs.heads.geometry import Examples, balance_blocks
+from libfs.heads import calibration
+from libfs.heads.geometry import Examples, balance_blocks, content_hashes
 from libfs.heads.parameters import Count, expectation_missed
 
 INDUCTIVE_QUERIES = 1024
@@ -31,16 +31,20 @@ class Head(ClassifierMixin, BaseEstimator):
     Those two take any leading episode dimensions, and serve `fit` and `libfs.benchmark` alike.
     Shapes use n for support rows, q for queries, d for features and c for classes.
     `blocks` describes the columns, and `random_state` seeds the heads that draw random numbers.
+    `calibrate` makes `fit` cross-validate too, and scale the logits so that probabilities come true.
     """
 
     blocks: Sequence[Block] | None = None
     random_state: Count | np.random.RandomState | None = 0
+    calibrate: bool = False
 
     transductive: ClassVar[bool] = False
     # The NamedTuple of tensors that `solve` returns, by which a model file is read back.
     State: ClassVar[Any] = Examples
     # Whether `solve` and `logits` depend on the rows only through their inner products.
     rotation_invariant: ClassVar[bool] = False
+    # The deviation of the prior on the logarithm of the factor that calibration puts on the logits.
+    sharpness_spread: ClassVar[float] = 2.0
     # How many bytes of rows `benchmark` passes at once. Heads of many small steps want more.
     chunk_bytes: ClassVar[int] = 2**23
 
@@ -57,7 +61,16 @@ class Head(ClassifierMixin, BaseEstimator):
         """Score prepared rows [..., q, d] against each class, giving [..., q, c]."""
         raise NotImplementedError
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def held_out_logits(self, support: Tensor, targets: Tensor, folds: np.ndarray) -> Tensor:
+        """Logits [n, c] for each row from a fit without its fold. `state_` is that of all rows."""
+
+        def refit(held: Tensor, present: Tensor) -> Tensor:
+            return self.logits(self.solve(support[~held], targets[~held][:, present]), support[held])
+
+        return calibration.cross_validate(targets, folds, refit)
+
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Rows that share one of `groups` [n] stay together in calibration's folds, as identical rows do."""
         self.check_parameters()
         X, y = validate_data(self, X, y, dtype=[np.float64, np.float32], ensure_all_finite=False)
         with warnings.catch_warnings():  # one image per class looks like regression to scikit-learn
@@ -65,9 +78,17 @@ class Head(ClassifierMixin, BaseEstimator):
             check_classification_targets(y)
         classes, indices = np.unique(y, return_inverse=True)
         check_class_count(classes)
-        support = as_tensor(X)
+        check_consistent_length(y, groups)
+        support = self.prepare(as_tensor(X))
+        targets = F.one_hot(torch.from_numpy(indices)).to(support.dtype)
+        self.sharpness_, self.held_out_ = 1.0, None
         with torch.no_grad():
-            self.state_ = self.solve(self.prepare(support), F.one_hot(torch.from_numpy(indices)).to(support.dtype))
+            self.state_ = self.solve(support, targets)
+            if self.calibrate:
+                folds = calibration.assign_folds(indices, calibration.inseparable_units(X, groups))
+                logits = self.held_out_logits(support, targets, folds)
+                self.sharpness_ = calibration.fit_sharpness(logits, indices, spread=self.sharpness_spread)
+                self.held_out_ = self.probabilities(logits)
         self.classes_, self.dtype_ = classes, X.dtype.name
         return self
 
@@ -77,10 +98,13 @@ class Head(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities [q, c], with columns in the order of `classes_`."""
-        return self._all_logits(X).softmax(1).numpy()
+        return self.probabilities(self._all_logits(X))
+
+    def probabilities(self, logits: Tensor) -> np.ndarray:
+        return (self.sharpness_ * logits).softmax(1).numpy()
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Logits [q, c], or for two classes the second's lead [q]."""
+        """Uncalibrated logits [q, c], or for two classes the second's lead [q]."""
         logits = self._all_logits(X).numpy()
         return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
 
@@ -130,7 +154,7 @@ class Head(ClassifierMixin, BaseEstimator):
     def _transductive_chunks(self, count: int, rows: Iterator[np.ndarray]) -> list[np.ndarray]:
         """Ordered by a seeded hash of their content, so that the order of the files decides nothing."""
         seed = self.generator().initial_seed()
-        order = np.argsort([zlib.crc32(row.astype(np.float32).data, seed) for row in rows], kind="stable")
+        order = np.argsort(content_hashes(rows, seed), kind="stable")
         chunks = np.array_split(order, -(-count // TRANSDUCTIVE_QUERIES))
         if len(chunks) > 1:
             message = f"the {count:,} images inform each other within {len(chunks)} seeded groups."

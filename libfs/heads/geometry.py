@@ -1,11 +1,12 @@
 """Small pieces of maths that several heads share. Every function takes leading episode dimensions."""
 
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from libfs.blocks import Block, block_slices
 
@@ -37,7 +38,7 @@ def inner(rows: Tensor, others: Tensor) -> Tensor:
         return rows @ others.mT
     pairs = zip(rows.reshape(-1, *rows.shape[-2:]), others.reshape(-1, *others.shape[-2:]))
     products = [torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "") for left, right in pairs]
-    return torch.stack(products).reshape(*rows.shape[:-1], -1)
+    return (products[0] if len(products) == 1 else torch.stack(products)).reshape(*rows.shape[:-1], -1)
 
 
 def _suits_onednn(rows: Tensor, others: Tensor) -> bool:
@@ -72,7 +73,21 @@ def class_means(support: Tensor, targets: Tensor) -> Tensor:
 
 def row_weights(targets: Tensor) -> Tensor:
     """Weights [..., n, 1] that sum to 1 and give every class the same share, whatever its size."""
-    return (targets / targets.sum(-2, keepdim=True)).mean(-1, keepdim=True)
+    shares = (targets * targets.sum(-2, keepdim=True)).sum(-1, keepdim=True).reciprocal()
+    return shares / shares.sum(-2, keepdim=True)
+
+
+def content_hashes(rows: Iterable[np.ndarray], seed: int = 0) -> np.ndarray:
+    """A number per row by which to order rows, so that the order in which they came decides nothing."""
+    return np.array([zlib.crc32(row.astype(np.float32).data, seed) for row in rows])
+
+
+def unit_blocks(rows: Tensor, blocks: Sequence[Block]) -> Tensor:
+    """Unit rows [..., d] in which each block has its prior share of the squared length."""
+    total, scaled = sum(block.weight for block in blocks), torch.empty_like(rows)
+    for block, part in zip(blocks, block_slices(blocks)):
+        scaled[..., part] = rows[..., part] * ((block.weight / total) ** 0.5 / lengths(rows[..., part]))
+    return scaled
 
 
 def balance_blocks(rows: Tensor, blocks: Sequence[Block]) -> Tensor:
@@ -83,12 +98,7 @@ def balance_blocks(rows: Tensor, blocks: Sequence[Block]) -> Tensor:
     """
     if len(blocks) == 1 or all(block.weight == 1 for block in blocks):
         return rows
-    total = sum(block.weight for block in blocks)
-    parts = [
-        F.normalize(rows[..., part], dim=-1) * (_TYPICAL_NORM * (block.weight / total) ** 0.5)
-        for block, part in zip(blocks, block_slices(blocks))
-    ]
-    return torch.cat(parts, -1)
+    return _TYPICAL_NORM * unit_blocks(rows, blocks)
 
 
 def span_coordinates(rows: Tensor) -> Tensor:
@@ -131,6 +141,15 @@ def gram_coordinates(gram: Tensor) -> Tensor:
 def random_turn(size: int, generator: torch.Generator, like: Tensor) -> Tensor:
     """A rotation, after which each coordinate carries a like share of every row, as Adam finds in raw features."""
     return torch.linalg.qr(torch.randn(size, size, generator=generator).double()).Q.to(like)
+
+
+def by_content(support: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """The order of the rows [..., n, 1] and the rank of each class [..., c, 1], decided by the features alone.
+
+    Seeded heads draw their random numbers in this order, so that neither row order nor class names matter.
+    """
+    sums = support.sum(-1, keepdim=True)
+    return sums.argsort(dim=-2, stable=True), class_means(sums, targets).argsort(dim=-2, stable=True).argsort(-2)
 
 
 def uniform(shape: Sequence[int], fan_in: int, generator: torch.Generator, like: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from libfs.heads.adam import Adam
 from libfs.heads.estimator import Head
-from libfs.heads.geometry import TINY, inner, random_turn, row_weights, span_basis, uniform
+from libfs.heads.geometry import TINY, by_content, inner, random_turn, row_weights, span_basis, uniform
 from libfs.heads.parameters import Count, NonNegative, Positive, PositiveCount
 
 
@@ -56,8 +56,9 @@ def fit(support: Tensor, targets: Tensor, recipe: Recipe, generator: torch.Gener
         inputs = inner(support, basis)
     width = inputs.shape[-1]
     shapes = [((width, size), d), ((1, size), d), ((classes, size), size), ((classes, 1), size)]
-    layers = Layers(basis, *(uniform(shape, fan_in, generator, support) for shape, fan_in in shapes))
-    _, w1, b1, w2, b2 = layers
+    w1, b1, w2, b2 = (uniform(shape, fan_in, generator, support) for shape, fan_in in shapes)
+    _, ranks = by_content(support, targets)
+    w2, b2 = w2.take_along_dim(ranks, -2), b2.take_along_dim(ranks, -2)
     first, rest = (Adam([w1], recipe.learning_rate * (d / width) ** 0.5), Adam([b1, w2, b2], recipe.learning_rate))
     shares, wanted = row_weights(targets).mT, targets.mT.contiguous()
 
@@ -71,7 +72,7 @@ def fit(support: Tensor, targets: Tensor, recipe: Recipe, generator: torch.Gener
         back = torch.ops.aten.tanh_backward(error.mT @ w2, hidden)  # [..., n, h]
         first.step([penalised(inputs.mT @ back, w1)])
         rest.step([back.sum(-2, keepdim=True), penalised(error @ hidden, w2), error.sum(-1, keepdim=True)])
-    return layers
+    return Layers(basis, w1, b1, w2, b2)
 
 
 def logits(state: Layers, query: Tensor) -> Tensor:

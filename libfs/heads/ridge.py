@@ -5,28 +5,52 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from libfs.errors import LibfsError
 from libfs.heads.estimator import Head
-from libfs.heads.geometry import TINY, Linear, linear_logits, row_weights
+from libfs.heads.geometry import TINY, Linear, inner, linear_logits, row_weights
 from libfs.heads.parameters import Positive
+
+# Larger systems are factorised in the features' own precision, which halves their memory and time.
+_LARGEST_DOUBLE_SYSTEM = 4000
 
 
 def fit(support: Tensor, targets: Tensor, *, alpha: float | Tensor) -> Linear:
     """Minimise Σᵢ sᵢ ‖W xᵢ + b − yᵢ‖² + alpha · v · ‖W‖².
 
     The weights s average 1 and make classes equal. v is the support's total variance, which frees `alpha`
-    from the features' units. The system is n x n or d x d, whichever is smaller.
+    from the features' units.
     """
-    n, d = support.shape[-2:]
-    shares = row_weights(targets.double())  # [..., n, 1]
     x, y = support.double(), targets.double()
+    shares = row_weights(y)  # [..., n, 1]
     x_mean, y_mean = shares.mT @ x, shares.mT @ y
-    x, y = (x - x_mean) * (n * shares).sqrt(), (y - y_mean) * (n * shares).sqrt()
-    gram = x @ x.mT if n < d else x.mT @ x
-    variance = gram.diagonal(dim1=-2, dim2=-1).sum(-1)[..., None, None] / n
-    eye = torch.eye(min(n, d), dtype=x.dtype, device=x.device)
-    factor = torch.linalg.cholesky(gram + alpha * variance.clamp_min(TINY**2) * eye)
-    weights = torch.cholesky_solve(y, factor).mT @ x if n < d else torch.cholesky_solve(x.mT @ y, factor).mT
+    x = x - x_mean
+    variance = (shares.mT @ x.square().sum(-1, keepdim=True)).clamp_min(TINY**2)
+    weights = solve(x, y - y_mean, (alpha * variance / (x.shape[-2] * shares))[..., 0])
     return Linear(weights.to(support.dtype), (y_mean - x_mean @ weights.mT)[..., 0, :].to(support.dtype))
+
+
+def solve(rows: Tensor, targets: Tensor, penalties: Tensor) -> Tensor:
+    """The W [..., c, d] that minimises Σᵢ ‖W xᵢ − yᵢ‖² / penaltyᵢ + ‖W‖², by the smaller of its two systems."""
+    if rows.shape[-2] < rows.shape[-1]:
+        return solve_system(inner(rows, rows), penalties, targets).mT @ rows
+    root = penalties.rsqrt()[..., None]
+    columns = _widened(rows * root).mT
+    right = columns @ (targets * root).to(columns)
+    return solve_system(inner(columns, columns), root.new_ones(1), right).mT.to(rows.dtype)
+
+
+def solve_system(gram: Tensor, penalties: Tensor, targets: Tensor) -> Tensor:
+    """(gram + diag(penalties))⁻¹ targets. `gram` is overwritten."""
+    system = _widened(gram)
+    system.diagonal(dim1=-2, dim2=-1).add_(penalties)
+    factor, failed = torch.linalg.cholesky_ex(system)
+    if failed.any():
+        raise LibfsError("the ridge penalty is too small for these features. Raise alpha.")
+    return torch.cholesky_solve(targets.to(system), factor).to(gram.dtype)
+
+
+def _widened(matrix: Tensor) -> Tensor:
+    return matrix.double() if matrix.shape[-1] <= _LARGEST_DOUBLE_SYSTEM else matrix
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from sklearn.base import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from torch.nn import functional as F
@@ -74,6 +76,18 @@ def test_query_order_tells_a_head_nothing(name):
     support, order = [0, 1, 20, 21, 23, 24], np.random.default_rng(0).permutation(26)
     head = heads.make(name, **QUICK.get(name, {})).fit(features[support], labels[support])
     np.testing.assert_allclose(head.predict_proba(features[order]), head.predict_proba(features)[order], atol=1e-9)
+
+
+@every_head
+@settings(max_examples=3, deadline=None, derandomize=True, database=None)
+@given(order=st.permutations(range(9)), names=st.permutations(["ant", "moth", "zebra"]))
+def test_row_order_and_class_names_do_not_matter(name, order, names):
+    features, labels = blobs([4, 6, 8], 30, spread=2)
+    head = heads.make(name, calibrate=True, **QUICK.get(name, {}))
+    expected = clone(head).fit(features[::2], labels[::2]).predict_proba(features[1::2])
+    head.fit(features[::2][order], np.array(names)[labels[::2]][order])
+    found = head.predict_proba(features[1::2])[:, np.searchsorted(head.classes_, names)]
+    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_chunks_of_transductive_queries_are_announced_and_ignore_the_order(monkeypatch):
