@@ -98,7 +98,7 @@ class RowStore:
 
     def _write(self, rows: dict[bytes, np.ndarray]) -> None:
         self.check_writable()
-        keys = _key_array(list(rows))
+        keys = key_array(list(rows))
         path = shards.write_shard(self.folder, keys, np.stack(list(rows.values())), self.description)
         self._index({path: _prefixes(keys)})
 
@@ -106,7 +106,7 @@ class RowStore:
         """Add the indexed rows to `found`, and say whether a shard failed."""
         if not len(self._prefixes):
             return False
-        wanted = _key_array(keys)
+        wanted = key_array(keys)
         prefixes = _prefixes(wanted)
         slots = np.searchsorted(self._prefixes, prefixes).clip(max=len(self._prefixes) - 1)
         hits = np.flatnonzero(self._prefixes[slots] == prefixes)
@@ -188,7 +188,7 @@ class RowStore:
                     path.unlink()
 
 
-def _key_array(keys: Sequence[bytes]) -> np.ndarray:
+def key_array(keys: Sequence[bytes]) -> np.ndarray:
     return np.frombuffer(b"".join(keys), np.uint8).reshape(len(keys), shards.KEY_BYTES)
 
 

@@ -24,11 +24,12 @@ class ImageEstimator(BaseEstimator):
     """The parameters of every estimator that takes images.
 
     cache       True for `$LIBFS_CACHE` or else the user's cache folder, False for none, or a folder.
-    device      "auto", "cpu", "cuda", "cuda:N" or "mps".
+    device      "auto", "cpu", "cuda", "cuda:N", "cuda:0,cuda:1" or "mps".
     precision   "auto" (half precision where it is native), "float32", "bfloat16" or "float16".
     batch_size  Images per forward pass. None suits the device.
     max_pixels  Larger image files count as unreadable.
     progress    Whether to show progress on standard error. None shows it in a terminal.
+    ray         "local", or the address of a Ray cluster to extract on. A Ray that is running already is used.
     """
 
     cache: bool | str | os.PathLike[str] = True
@@ -37,6 +38,7 @@ class ImageEstimator(BaseEstimator):
     batch_size: int | None = None
     max_pixels: int = MAX_PIXELS
     progress: bool | None = None
+    ray: str | None = None
 
     @property
     def settings(self) -> Settings:

@@ -47,7 +47,7 @@ def predict_batched(
 
 
 def _predict_in_worker(head: Head, solver: Solver | None, features: np.ndarray, episodes: Episodes) -> np.ndarray:
-    own = episodes._make(part.copy() for part in episodes)  # what a back end shares is read-only
+    own = Episodes(*(part.copy() for part in episodes))  # what a back end shares is read-only
     return _predict_here(head, torch.tensor(features), [own], Progress("", 0, "", show=False), solver)[0]
 
 

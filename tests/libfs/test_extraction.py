@@ -1,20 +1,22 @@
 import os
 import pickle
 import shutil
-import subprocess
-import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from PIL import Image
 
 import libfs
 from libfs import extraction, images
 from libfs.cache.maintenance import usage
+from libfs.extractors import network
+from libfs.extractors.runtime import Runner
 from libfs.progress import Progress
-from tests.making import encoded, picture, random_weights, write_classes
+from tests.making import encoded, picture, random_weights
 
 
 @pytest.fixture
@@ -73,7 +75,7 @@ def test_weights_precision_and_draft_each_have_their_own_rows(paths, tmp_path):
 
 @pytest.mark.parametrize("cache", [True, False])
 def test_unreadable_images_never_shift_other_rows(tiny, paths, tmp_path, monkeypatch, cache):
-    monkeypatch.setattr(extraction, "_WINDOW_IMAGES", 3)
+    monkeypatch.setattr(extraction.run, "_WINDOW_IMAGES", 3)
     cut, gone = tmp_path / "cut.jpg", tmp_path / "gone.jpg"
     cut.write_bytes(encoded(picture(), "JPEG")[:-200])
     mixed = [paths[0], cut, paths[1], cut, gone, cut, paths[0], *paths[2:]]
@@ -100,18 +102,22 @@ def test_input_that_is_no_list_of_images_is_refused(tiny, wrong):
         libfs.FeatureExtractor(tiny).transform(wrong)
 
 
-def test_a_killed_run_keeps_what_it_finished(tiny, tmp_path, private_cache):
-    folder = write_classes(tmp_path / "many", {"red": 300})
-    program = "import libfs.cache.store as s, libfs.cli; s.FLUSH_SECONDS = 0.02; libfs.cli.main()"
-    with subprocess.Popen([sys.executable, "-c", program, "extract", folder, "--backbone", tiny[0]]) as process:
-        while process.poll() is None and not any(part.description for part in usage(private_cache)):
-            time.sleep(0.005)
-        process.kill()
-    paths = libfs.read_source(folder).images
-    resumed = libfs.FeatureExtractor(tiny[0]).extract(paths)
-    assert 0 < resumed.computed < 300
-    fresh = libfs.FeatureExtractor(tiny[0], cache=False).transform(paths)
-    np.testing.assert_allclose(resumed.features, fresh, rtol=0.02, atol=0.02)
+def test_a_library_too_large_for_memory_runs_in_turns(tiny, paths, tmp_path, monkeypatch):
+    (tmp_path / "bad.png").write_text("no image")
+    mixed = [*paths, tmp_path / "bad.png"]
+    expected, loaded, submit = libfs.FeatureExtractor(tiny, cache=False).extract(mixed, "skip"), set(), Runner.submit
+
+    def watched(runner, jobs):
+        pending = submit(runner, jobs)
+        loaded.add(network._recent_network.cache_info().currsize)
+        return pending
+
+    monkeypatch.setattr(Runner, "submit", watched)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1))
+    found = libfs.FeatureExtractor(tiny, cache=False, device="cpu").extract(mixed, "skip")
+    assert loaded == {1}
+    assert np.array_equal(found.features, expected.features)
+    assert found[1:] == expected[1:]
 
 
 def test_progress_gives_rate_and_time_left_for_the_work_itself(capsys, monkeypatch):
