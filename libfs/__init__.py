@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from libfs.errors import UnreadableImageError as UnreadableImageError
     from libfs.feature_extractor import FeatureExtractor as FeatureExtractor
     from libfs.features import read_features as read_features
+    from libfs.practice.evaluation import evaluate as evaluate
+    from libfs.practice.outputs import save_records as save_records
+    from libfs.practice.outputs import sort_into_folders as sort_into_folders
+    from libfs.practice.review import review as review
+    from libfs.practice.suggestions import suggest as suggest
     from libfs.sources import read_source as read_source
     from libfs.training.api import train as train
     from libfs.training.learner import Learner as Learner
@@ -35,10 +40,15 @@ _HOMES = {
     "analyze": "episodes.analysis",
     "benchmark": "episodes.benchmarking",
     "compare": "episodes.comparison",
+    "evaluate": "practice.evaluation",
     "load": "classifier",
     "load_learner": "training.learner",
     "read_features": "features",
     "read_source": "sources",
+    "review": "practice.review",
+    "save_records": "practice.outputs",
+    "sort_into_folders": "practice.outputs",
+    "suggest": "practice.suggestions",
     "train": "training.api",
 }
 __all__ = ["heads", *_HOMES]

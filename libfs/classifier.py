@@ -1,7 +1,7 @@
 """Images to labels: backbones and a head as one scikit-learn classifier."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import Any, Self
@@ -11,17 +11,23 @@ from sklearn.base import ClassifierMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
 from libfs import heads
+from libfs.cache.feature_file import Rows
+from libfs.cache.store import key_array
 from libfs.errors import LibfsError
 from libfs.extraction import extract
 from libfs.extractors.backbone import Backbone, blocks_of
-from libfs.extractors.naming import BackboneNames, describe
-from libfs.extractors.weights import pin
+from libfs.extractors.naming import BackboneNames
 from libfs.feature_extractor import FeatureExtractor, ImageEstimator
-from libfs.features import widen
+from libfs.features import Tally, choose_backbones, load_labelled, stream_rows, widen
 from libfs.heads import Ensemble, Head
-from libfs.heads.estimator import check_class_count
-from libfs.images import as_images
+from libfs.heads.calibration import inseparable_units
+from libfs.images import as_images, name_of
 from libfs.model_file import read_model, write_model
+from libfs.practice.answers import UNKNOWN_LOSS, Record, records
+from libfs.practice.examples import LabelledImages
+from libfs.practice.labels import Change, check_training_size, groups_of, latest_labels
+from libfs.practice.summary import FitSummary
+from libfs.sources import Source, read_sources
 from libfs.training.learner import Learner, LearnerLike, load_learner
 
 
@@ -36,7 +42,7 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
     random_state Seeds a head that is given by name.
     learner      A file from `libfs train`, or what `libfs.train` returns, in place of `library` and `head`.
 
-    `ImageEstimator` describes the other parameters.
+    `ImageEstimator` describes the other parameters. After `fit`, `summary_` says how good the model is.
 
     >>> model = FewShotClassifier().fit(["fox1.jpg", "fox2.jpg", "deer1.jpg"], ["fox", "fox", "deer"])
     >>> model.predict(["new.jpg"])
@@ -50,21 +56,44 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
     random_state: int | None = 0
     learner: LearnerLike | None = None
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Images that share one of `groups`, such as a camera, stay together in cross-validation."""
         images = as_images(X)
-        if len(images) != len(y):
-            raise LibfsError(f"got {len(images)} images but {len(y)} labels.")
-        classes = set(np.ravel(y).tolist())
-        check_class_count(classes)
-        backbones = describe(self.library) if self.learner is None else self.learner_for(len(classes)).backbones
-        self.make_head(backbones)  # refuses a wrong head or parameter before the extraction
-        backbones = tuple(map(pin, backbones))
-        return self.fit_features(self._features(images, backbones), y, backbones)
+        for name, values in (("labels", y), ("groups", groups)):
+            if values is not None and len(values) != len(images):
+                raise LibfsError(f"got {len(images)} images but {len(values)} {name}.")
+        backbones = self._checked_backbones(np.ravel(y).tolist(), [])
+        found = FeatureExtractor(backbones, **vars(self.settings)).extract(images)
+        paths = [name if os.path.isfile(name := name_of(image, i)) else "" for i, image in enumerate(images)]
+        return self._fit_rows(Rows(paths, y, found.keys, found.features), backbones, groups, [])
 
-    def fit_features(self, features: np.ndarray, labels: Any, backbones: Sequence[Backbone]) -> Self:
-        """Fit to features that these backbones have given already."""
-        self.head_ = self.make_head(backbones).fit(features, labels)
+    def fit_sources(self, sources: Any, *, group_by: str | None = None, tally: Tally | None = None) -> Self:
+        """Fit to folders, CSV files and feature files. A later source overrides an earlier one's labels.
+
+        `group_by` names a CSV column of groups. With the default library, a feature file decides the backbones.
+        """
+        opened = read_sources(sources)
+        groups_of([], opened, group_by)  # refuses a wrong column before the extraction
+        backbones = self._checked_backbones([label for source in opened for label in source.labelled().labels], opened)
+        rows, changes = latest_labels([load_labelled([source], backbones, self.settings, tally) for source in opened])
+        return self._fit_rows(rows, backbones, groups_of(rows.paths, opened, group_by), changes)
+
+    def _checked_backbones(self, labels: Sequence[Any], sources: Sequence[Source]) -> tuple[Backbone, ...]:
+        """Whatever can be refused is refused here, before the extraction."""
+        ways = check_training_size(labels)
+        self.make_head(())
+        if self.learner is not None:
+            return self.learner_for(ways).backbones
+        return choose_backbones(None if self.library == "default" else self.library, sources)
+
+    def _fit_rows(self, rows: Rows, backbones: Sequence[Backbone], groups: Any, changes: Sequence[Change]) -> Self:
+        units = inseparable_units(key_array(rows.keys), groups)
+        self.head_ = fit_head(self.make_head(backbones), rows.features, rows.labels, units)
         self.backbones_ = tuple(backbones)
+        labels = np.searchsorted(self.classes_, np.ravel(rows.labels))
+        paths = [path and os.path.abspath(path) for path in rows.paths]
+        self.examples_ = LabelledImages.of(rows.features, blocks_of(backbones), labels, units, paths, rows.keys)
+        self.summary_ = FitSummary.of(self.head_, rows, labels, units, changes)
         return self
 
     def learner_for(self, ways: int) -> Learner:
@@ -77,13 +106,11 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
 
     def make_head(self, backbones: Sequence[Backbone]) -> Any:
         parameters = self.head_params or {}
+        for_named = {"random_state": self.random_state, "calibrate": True, **parameters}
         if self.learner is not None:
-            return load_learner(self.learner).make_head(**{"random_state": self.random_state, **parameters})
-        if isinstance(self.head, str):
-            parameters = {"random_state": self.random_state, **parameters}
-            head = heads.make(self.head, **parameters)
-        else:
-            head = clone(self.head).set_params(**parameters)
+            return load_learner(self.learner).make_head(**for_named)
+        named = isinstance(self.head, str)
+        head = heads.make(self.head, **for_named) if named else clone(self.head).set_params(**parameters)
         if isinstance(head, Head):
             head.blocks = blocks_of(backbones)
         return head if self.ensemble is None else heads.in_ensemble(head, self.ensemble)
@@ -101,18 +128,39 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         parts = self._apply("predict_proba", X)
         return np.concatenate([np.empty((0, len(self.classes_))), *parts])
 
+    def classify(
+        self,
+        sources: Any,
+        *,
+        unknown: bool | float = False,
+        top_k: int = 2,
+        all_probabilities: bool = False,
+        tally: Tally | None = None,
+    ) -> Iterator[Record]:
+        """Stream the rows of `libfs predict`, as dicts, for folders, CSV files, feature files or image files.
+
+        With `unknown`, an unfamiliar image has the label None. A number is the share of known images to lose that way.
+        """
+        check_is_fitted(self)
+        batches = stream_rows(read_sources(sources), self.backbones_, self.settings, tally)
+        loss = None if unknown is False else UNKNOWN_LOSS if unknown is True else unknown
+        return records(self, batches, unknown=loss, top_k=top_k, all_probabilities=all_probabilities)
+
     def as_transductive(self) -> Self:
         """This model, with each answer informed by the other images of the same call."""
         check_is_fitted(self)
-        if not getattr(self.head_, "transductive", False):
+        model = copy(self)
+        if type(self.head_) is heads.Auto:
+            model.head, model.head_ = "auto-transductive", heads.AutoTransductive.of(self.head_)
+        elif not getattr(self.head_, "transductive", False):
             name = heads.name_of(self.head_) or type(self.head_).__name__.lower()
-            raise LibfsError(f"the {name} head is not transductive. Fit a head that `libfs heads` marks as such.")
-        return copy(self)
+            raise LibfsError(f"the {name} head is not transductive. Fit `auto`, or one that `libfs heads` marks so.")
+        return model
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model file, which `libfs.load` and `libfs predict` read."""
         check_is_fitted(self)
-        write_model(path, self.head_, self.backbones_)
+        write_model(path, self.head_, self.backbones_, self.examples_)
 
     def _features(self, images: Any, backbones: Sequence[Backbone]) -> np.ndarray:
         return FeatureExtractor(backbones, **vars(self.settings)).transform(images)
@@ -125,11 +173,15 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         return [answer(widen(part.features)) for part in extract(images, self.backbones_, self.settings)]
 
 
+def fit_head(head: Any, features: np.ndarray, labels: Any, units: np.ndarray) -> Any:
+    return head.fit(features, labels, **({"groups": units} if isinstance(head, Head) else {}))
+
+
 def load(path: str | os.PathLike[str], **settings: Any) -> FewShotClassifier:
     """Read a model file. `settings` say how to run it here, such as `device` and `cache`."""
-    head, backbones = read_model(path)
+    head, backbones, examples = read_model(path)
     member, voting = (head.head, head.voting) if isinstance(head, Ensemble) else (head, None)
     parameters = {key: value for key, value in member.get_params().items() if key not in ("blocks", "random_state")}
     model = FewShotClassifier(backbones, heads.name_of(member), voting, parameters, member.random_state, **settings)
-    model.head_, model.backbones_ = head, backbones
+    model.head_, model.backbones_, model.examples_ = head, backbones, examples
     return model

@@ -123,21 +123,19 @@ def load_rows(
 def load_labelled(
     sources: Sequence[Source], backbones: Sequence[Backbone], settings: Settings, tally: Tally | None = None
 ) -> Rows:
-    """The labelled rows. An image in several sources counts once, under its last label."""
-    labelled = [source.labelled() for source in sources]
-    for source, kept in zip(sources, labelled):
-        if count := len(source.images) - len(kept.images):
-            warnings.warn(f"{source.name}: left out {count} images that have no label yet.", LibfsWarning, stacklevel=2)
+    """The rows that have a label."""
+    labelled = [with_labels(source) for source in sources]
     rows = load_rows(labelled, backbones, settings, tally)
     if lost := sorted({label for source in labelled for label in source.labels} - set(rows.labels)):
         warnings.warn(f"no image of these classes is readable: {', '.join(lost)}.", LibfsWarning, stacklevel=2)
-    last = {(path_from(".", path), key): row for row, (path, key) in enumerate(zip(rows.paths, rows.keys))}
-    if len(last) == len(rows.paths):
-        return rows
-    keep = list(last.values())
-    return Rows(
-        [rows.paths[i] for i in keep], [rows.labels[i] for i in keep], [rows.keys[i] for i in keep], rows.features[keep]
-    )
+    return rows
+
+
+def with_labels(source: Source) -> Source:
+    kept = source.labelled()
+    if count := len(source.images) - len(kept.images):
+        warnings.warn(f"{source.name}: left out {count} images that have no label yet.", LibfsWarning, stacklevel=3)
+    return kept
 
 
 def widen(features: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,26 +13,36 @@ from libfs.errors import LibfsError
 from libfs.extractors.backbone import Backbone, blocks_of
 from libfs.extractors.trained import packed_backbones
 from libfs.heads import Ensemble, Head
+from libfs.practice.examples import LabelledImages
+from libfs.spreadsheets import path_from
 
 MODEL_FILE = ArrayFile("model", 1, "Write one with `libfs fit SOURCE -o MODEL`.")
+_EXAMPLE_ARRAYS = ("labels", "keys", "directions", "held_out")
 
 
-def write_model(path: str | os.PathLike[str], head: Head, backbones: Sequence[Backbone]) -> None:
+def write_model(
+    path: str | os.PathLike[str], head: Head, backbones: Sequence[Backbone], examples: LabelledImages
+) -> None:
     description, arrays = pack(head, backbones)
     arrays |= {f"head/{key}": tensor.numpy() for key, tensor in head.state_arrays().items()}
     description |= {"dtype": head.dtype_, "classes": head.classes_.tolist(), "classes_dtype": head.classes_.dtype.str}
+    arrays |= {f"examples/{name}": getattr(examples, name) for name in _EXAMPLE_ARRAYS}
+    paths = [name and path_from(str(Path(path).parent), name) for name in examples.paths]
+    description |= {"sharpness": head.sharpness_, "example_paths": paths}
     MODEL_FILE.write(path, description, arrays)
 
 
-def read_model(path: str | os.PathLike[str]) -> tuple[Head, tuple[Backbone, ...]]:
+def read_model(path: str | os.PathLike[str]) -> tuple[Head, tuple[Backbone, ...], LabelledImages]:
     description, arrays = MODEL_FILE.read(path)
     backbones = packed_backbones(description, arrays)
     head = unpack_head(description, arrays, backbones)
     head.restore_state({key: torch.from_numpy(array) for key, array in under("head/", arrays).items()})
     head.classes_ = np.array(description["classes"], dtype=description["classes_dtype"])
-    head.dtype_ = description["dtype"]
+    head.dtype_, head.sharpness_ = description["dtype"], description["sharpness"]
     head.n_features_in_ = sum(backbone.width for backbone in backbones)
-    return head, backbones
+    folder = os.path.realpath(Path(path).parent)
+    paths = [name and os.path.normpath(os.path.join(folder, name)) for name in description["example_paths"]]
+    return head, backbones, LabelledImages(paths, **under("examples/", arrays))
 
 
 def pack(head: Head, backbones: Sequence[Backbone]) -> tuple[Description, Arrays]:

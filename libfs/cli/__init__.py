@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from libfs import __version__
-from libfs.cli import classify, demo, listings, research, train
+from libfs.cli import classify, demo, listings, practice, research, train
 from libfs.cli.output import say
 from libfs.errors import LibfsError, LibfsWarning
 
@@ -26,12 +26,16 @@ for command in (
     classify.extract,
     classify.fit,
     classify.predict,
+    practice.evaluate,
+    practice.review,
+    practice.suggest,
     research.benchmark,
     research.compare,
     research.analyze,
     train.train,
     listings.backbones,
     listings.heads,
+    listings.datasets,
     listings.cache,
     demo.demo,
 ):

@@ -1,14 +1,13 @@
 """The main job: `extract`, `fit` and `predict`."""
 
-from collections import Counter
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from libfs.cli import options
-from libfs.cli.output import destination, say, show, show_table, tallied
+from libfs.cli.output import say, show, tallied
 from libfs.errors import LibfsError
 
 if TYPE_CHECKING:
@@ -60,64 +59,70 @@ def fit(
     learner: Annotated[
         Path | None, Option(metavar="FILE", help="A file from `libfs train`, in place of the backbones and head.")
     ] = None,
+    group_by: options.GroupBy = None,
+    trust_predictions: options.TrustPredictions = False,
     seed: options.Seed = 0,
 ) -> None:
     """Learn classes from labelled images, and write a model.
 
-    Example: libfs fit labelled/ -o species.model
+    A later source overrides an earlier one's labels.
+
+    Example: libfs fit labelled/ corrections.csv -o species.model
     """
     from libfs.classifier import FewShotClassifier
-    from libfs.features import choose_backbones, load_labelled
-    from libfs.heads.estimator import check_class_count
-    from libfs.sources import read_source
+    from libfs.sources import read_sources
 
     options.check_outputs([output], [*sources, learner])
-    opened = [read_source(source) for source in sources]
-    classes = {label for source in opened for label in source.labelled().labels}
-    check_class_count(classes)
+    opened = [source.trusted() if trust_predictions else source for source in read_sources(sources)]
     names, head_params = options.backbone_names(library, backbones), options.parse_parameters(parameters)
     model = FewShotClassifier(names or "default", head, ensemble, head_params, seed, learner, **asdict(settings))
-    chosen = model.learner_for(len(classes)).backbones if learner else choose_backbones(names, opened)
-    model.make_head(chosen)  # refuses a wrong head or parameter before the extraction
     with tallied() as tally:
-        rows = load_labelled(opened, chosen, settings, tally)
-    model.fit_features(rows.features, rows.labels, chosen).save(output)
-    show_table(["class", "images"], sorted(Counter(rows.labels).items()))
-    show(
-        f"\nFitted {learner or head} on {len(rows.labels):,} images of {len(model.classes_):,} classes. Wrote {output}"
-    )
+        model.fit_sources(opened, group_by=group_by, tally=tally).save(output)
+    show(repr(model.summary_))
+    images, classes = len(model.examples_.paths), len(model.classes_)
+    show(f"\nFitted {learner or head} on {images:,} images of {classes:,} classes. Wrote {output}")
 
 
 @options.extracting
 def predict(
     settings: "Settings",
-    model_file: Annotated[Path, Argument(metavar="MODEL", help="A model written by `libfs fit`.")],
+    model_file: options.ModelFile,
     sources: options.Sources,
-    output: Annotated[Path | None, Option("--output", "-o", help="The CSV file. Default: standard output.")] = None,
-    transductive: Annotated[bool, Option("--transductive", help="Let the images inform each other's answers.")] = False,
-    bom: Annotated[bool, Option("--bom", help="Start with a byte-order mark, for accents in Excel.")] = False,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="A .csv or .jsonl file. Default: standard output.")
+    ] = None,
+    unknown: Annotated[bool, Option("--unknown", help="Leave the label empty for unfamiliar images.")] = False,
+    unknown_loss: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="The share of known images that --unknown may reject. Default: 0.05."),
+    ] = None,
+    transductive: options.Transductive = False,
+    top_k: Annotated[int, Option(min=1, help="How many of the likeliest classes to list.")] = 2,
+    all_probabilities: Annotated[bool, Option("--all-probabilities", help="Add a column p:CLASS per class.")] = False,
+    jsonl: Annotated[bool, Option("--jsonl", help="Write JSON Lines, whatever the output's name.")] = False,
+    bom: options.ByteOrderMark = False,
+    copy_to: Annotated[Path | None, Option(metavar="DIR", help="Copy the images into a folder per class.")] = None,
+    link_to: Annotated[Path | None, Option(metavar="DIR", help="Link the images into a folder per class.")] = None,
 ) -> None:
-    """Classify images, as CSV: path, label, confidence and runner-up.
+    """Classify images, with confidence, runner-up and nearest example.
 
-    Example: libfs predict species.model card07/ -o out.csv
+    Example: libfs predict species.model card07/ --unknown -o out.csv
     """
-    from libfs.classifier import load
-    from libfs.features import stream_rows
-    from libfs.predictions import predict_rows, write_csv
-    from libfs.sources import read_source
+    from libfs.practice.outputs import save_records, sorting
 
     options.check_outputs([output], [model_file, *sources])
-    model = load(model_file, **asdict(settings))
-    if transductive:
-        model = model.as_transductive()
-    elif model.head_.transductive:
-        raise LibfsError(
-            f"the head of {model_file} is transductive: each answer depends on the other images. "
-            "Add --transductive to accept that."
+    folders = [(folder, link) for folder, link in ((copy_to, False), (link_to, True)) if folder]
+    for folder, _ in folders:
+        if inside := next((s for s in sources if folder.resolve().is_relative_to(Path(s).resolve())), None):
+            raise LibfsError(f"{folder} lies in the source {inside}, where a rerun would find each image twice.")
+    model = options.load_model(model_file, settings, transductive)
+    with tallied() as tally:
+        rejection = unknown if unknown_loss is None else unknown_loss
+        records = model.classify(
+            sources, unknown=rejection, top_k=top_k, all_probabilities=all_probabilities, tally=tally
         )
-    opened = [read_source(source) for source in sources]
-    with tallied() as tally, destination(output) as file:
-        predictions = predict_rows(model.head_, stream_rows(opened, model.backbones_, settings, tally))
-        count = write_csv(file, predictions, model.classes_, folder=str(output.parent) if output else ".", bom=bom)
+        for folder, link in folders:
+            records = sorting(records, folder, link=link)
+        count = save_records(records, output, jsonl=jsonl, bom=bom)
     if output:
         say(f"Wrote {count:,} predictions to {output}")

@@ -56,7 +56,11 @@ def heads() -> None:
     from libfs.heads import HEADS
 
     for name, head in HEADS.items():
-        defaults = {key: value for key, value in head().get_params().items() if key not in ("blocks", "device")}
+        defaults = {
+            key: value
+            for key, value in head().get_params().items()
+            if key not in ("blocks", "calibrate", "random_state")
+        }
         show(f"{name}{'  (transductive)' if head.transductive else ''}")
         show(f"    {(head.__doc__ or '').splitlines()[0]}")
         if defaults:

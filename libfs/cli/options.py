@@ -4,8 +4,10 @@ import functools
 import inspect
 import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -13,8 +15,15 @@ from libfs.atomic import check_output
 from libfs.errors import LibfsError
 from libfs.extractors.catalog import LIBRARIES
 
+if TYPE_CHECKING:
+    from libfs.classifier import FewShotClassifier
+    from libfs.extraction import Settings
+
+_LARGEST_LABEL_FILE = 2**23
+
 Sources = Annotated[
-    list[str], Argument(metavar="SOURCE...", help="Folders, `path,label` CSV files, feature files or images.")
+    list[str],
+    Argument(metavar="SOURCE...", help="Folders, `path,label` CSV files, feature files, images or data sets."),
 ]
 Library = Annotated[str | None, Option(metavar="NAME", help=f"A library of backbones: {', '.join(LIBRARIES)}.")]
 Backbones = Annotated[
@@ -32,24 +41,31 @@ Parameters = Annotated[
     list[str] | None, Option("--param", metavar="KEY=VALUE", help="Set a head's parameter. Repeatable.")
 ]
 Voting = Annotated[str | None, Option("--ensemble", metavar="hard|soft", help="Fit the head once per backbone.")]
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model written by `libfs fit`.")]
+GroupBy = Annotated[str | None, Option(metavar="COLUMN", help="A CSV column, such as camera, whose groups stay whole.")]
+Transductive = Annotated[bool, Option("--transductive", help="Let the images inform each other's answers.")]
+TrustPredictions = Annotated[bool, Option("--trust-predictions", help="Take a predictions file's labels as true.")]
+ByteOrderMark = Annotated[bool, Option("--bom", help="Start with a byte-order mark, for accents in Excel.")]
 Seed = Annotated[int, Option(min=0, help="Seed for everything random.")]
 
 
 def _settings(
-    device: Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
+    device: Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:0,cuda:1 or mps.")] = "auto",
     precision: Annotated[str, Option(metavar="NAME", help="auto, float32, bfloat16 or float16.")] = "auto",
     batch_size: Annotated[int | None, Option(min=1, help="Images per forward pass.")] = None,
     max_megapixels: Annotated[float, Option(min=0, help="Skip larger images.")] = 300,
     cache: Cache = None,
     no_cache: Annotated[bool, Option("--no-cache", help="Neither read nor write the cache.")] = False,
+    ray: Annotated[str | None, Option(metavar="local|ADDRESS", help="Spread the work over Ray.")] = None,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Show no progress.")] = False,
 ) -> Any:
     from libfs.extraction import Settings
 
     settings = Settings(
-        not no_cache and (cache or True), device, precision, batch_size, int(max_megapixels * 1e6), not quiet
+        not no_cache and (cache or True), device, precision, batch_size, int(max_megapixels * 1e6), not quiet, ray
     )
-    _ = settings.resolved_precision  # refuses a wrong device before any slow work
+    if not ray:
+        _ = settings.resolved_precision  # refuses a wrong device before any slow work
     return settings
 
 
@@ -60,7 +76,12 @@ def extracting(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(**arguments: Any) -> None:
         settings = _settings(**{name: arguments.pop(name) for name in shared})
-        command(settings=settings, **arguments)
+        if not settings.ray:
+            return command(settings=settings, **arguments)
+        from libfs.extraction.cluster import connected, joblib_on_ray
+
+        with connected(settings) as settings, joblib_on_ray():
+            return command(settings=settings, **arguments)
 
     own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "settings"]
     parameters = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in (*own, *shared.values())]
@@ -92,11 +113,37 @@ def parse_parameters(pairs: Sequence[str] | None) -> dict[str, Any]:
     return parameters
 
 
+def load_model(path: Path, settings: "Settings", transductive: bool) -> "FewShotClassifier":
+    from libfs.classifier import load
+
+    model = load(path, **asdict(settings))
+    if transductive:
+        return model.as_transductive()
+    if model.head_.transductive:
+        raise LibfsError(
+            f"the head of {path} is transductive: each answer depends on the other images. "
+            "Add --transductive to accept that."
+        )
+    return model
+
+
+def _labels_in(path: Path) -> int:
+    """How many labels of a person's own the file holds, if it is a label file."""
+    from libfs.sources.label_files import read_label_file
+
+    with suppress(LibfsError):
+        if path.is_file() and path.stat().st_size < _LARGEST_LABEL_FILE:
+            return sum(map(bool, read_label_file(path).labels))
+    return 0
+
+
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[str | Path | None]) -> None:
-    """Refuse, before the long work, an output that cannot be written or that would replace an input."""
+    """Refuse, before the long work, an output that cannot be written or that would replace an input or labels."""
     taken = {Path(path).resolve() for path in inputs if path}
     for output in filter(None, outputs):
         check_output(output)
         if output.resolve() in taken and not output.is_char_device():
             raise LibfsError(f"this command already reads or writes {output}. Choose another name for the output.")
+        if output.suffix.lower() in (".csv", ".tsv") and (count := _labels_in(output)):
+            raise LibfsError(f"{output} holds {count} labels, which this would overwrite. Choose another name.")
         taken.add(output.resolve())

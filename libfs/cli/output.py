@@ -1,12 +1,12 @@
 """Results go to standard output, and everything else to standard error."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING
 
-from libfs.atomic import atomic_write
+from libfs.atomic import write_bytes
 from libfs.tables import Table
 
 if TYPE_CHECKING:
@@ -25,14 +25,9 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     show(Table(header, list(rows)).to_text())
 
 
-@contextmanager
-def destination(path: Path | None) -> Iterator[BinaryIO]:
-    if path is None:
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
-    else:
-        with atomic_write(path) as file:
-            yield file
+def write_text(path: Path | None, render: Callable[[], str]) -> None:
+    if path:
+        write_bytes(path, render().encode("utf-8", "surrogateescape"))
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 import csv
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -24,7 +25,7 @@ def model(cli, photos, both):
 
 
 def test_from_folders_to_a_csv(cli, photos, both, tiny, tmp_path):
-    assert "blue        4" in cli("fit", "photos", "-o", "m.model", *both).out
+    assert re.search(r"blue +4 +100%", cli("fit", "photos", "-o", "m.model", *both).out)
     unsorted = libfs.read_source(write_classes(tmp_path / "new", dict.fromkeys(COLOURS, 2), seed=1))
     (tmp_path / "out").mkdir()
     cli("predict", "m.model", "new", "-o", "out/p.csv")
@@ -70,7 +71,8 @@ def test_features_of_different_precision_combine(cli, photos, both, tmp_path):
 def test_a_later_source_overrides_a_label(cli, photos, both, tmp_path):
     (tmp_path / "fix.csv").write_text("path,label\nphotos/red/0.png,pink\nphotos/red/1.png,\nphotos/gone.png,red\n")
     done = cli("fit", photos, "fix.csv", "-o", "m", *both)
-    assert "pink        1\nred         3" in done.out
+    assert re.search(r"pink +1 .*\nred +3 ", done.out)
+    assert "photos/red/0.png: red -> pink" in done.out
     assert "left out 1 images that have no label" in done.err
     assert "photos/gone.png (fix.csv, line 4): No such file" in done.err
 

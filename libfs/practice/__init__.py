@@ -1,0 +1,1 @@
+"""A practitioner's work around a model: combining labels, predictions, evaluation, review and the next labels."""

@@ -1,0 +1,74 @@
+"""Several sources of labels as one training set."""
+
+import os
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from libfs.cache.feature_file import Rows
+from libfs.errors import LibfsError
+from libfs.heads.estimator import check_class_count
+from libfs.sources import Source
+
+MAX_CLASSES = 5_000
+MAX_LABELLED = 30_000
+
+
+class Change(NamedTuple):
+    path: str
+    before: str
+    after: str
+
+
+def latest_labels(parts: Sequence[Rows]) -> tuple[Rows, list[Change]]:
+    """The sources' rows joined. An image, known by its content, counts only in the last source that has it."""
+    if len(parts) == 1:
+        return parts[0], []
+    latest: dict[bytes, tuple[int, str]] = {}
+    changes = []
+    for number, rows in enumerate(parts):
+        for path, label, key in zip(rows.paths, rows.labels, rows.keys):
+            earlier_number, earlier = latest.get(key, (number, label))
+            if earlier_number != number and earlier != label:
+                changes.append(Change(path, earlier, label))
+            latest[key] = (number, label)
+    kept = [
+        (rows, row)
+        for number, rows in enumerate(parts)
+        for row, key in enumerate(rows.keys)
+        if latest[key][0] == number
+    ]
+    paths, labels, keys, features = zip(*([column[row] for column in rows] for rows, row in kept))
+    return Rows(list(paths), list(labels), list(keys), np.stack(features)), changes
+
+
+def check_training_size(labels: Sequence[Any]) -> int:
+    """Refuse what is too small or too large to fit. Returns the number of classes."""
+    classes = set(labels)
+    check_class_count(classes)
+    if len(classes) > MAX_CLASSES:
+        raise LibfsError(f"{len(classes):,} classes is over the limit of {MAX_CLASSES:,}. Is each image its own class?")
+    if len(labels) > MAX_LABELLED:
+        raise LibfsError(f"{len(labels):,} labelled images is over the limit of {MAX_LABELLED:,}. Fit on a sample.")
+    return len(classes)
+
+
+def groups_of(paths: Sequence[str], sources: Sequence[Source], column: str | None) -> list[str] | None:
+    """Each path's value in a column of the CSV sources. An image without one is a group of its own."""
+    if column is None:
+        return None
+    listed = [(source, values) for source in sources if (values := source.column(column)) is not None]
+    if not listed:
+        others = sorted({name for source in sources for name in source.columns})
+        advice = (
+            f"The other columns are: {', '.join(others)}." if others else "Groups come from a column of a CSV file."
+        )
+        raise LibfsError(f"no source has a column '{column}' to group by. {advice}")
+    known = {
+        os.path.abspath(source.path_of(i)): value
+        for source, values in listed
+        for i, value in enumerate(values)
+        if value
+    }
+    return [f"group {known[full]}" if full in known else f"image {full}" for full in map(os.path.abspath, paths)]

@@ -1,0 +1,129 @@
+"""What `fit` learned about the labelled images."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from libfs.cache.feature_file import Rows
+from libfs.practice.labels import Change
+from libfs.practice.scores import Evaluation, percent
+from libfs.tables import Table
+
+_LISTED = 10
+# An image looks wrong when its held-out answer is another class at these odds or more, and is likelier than not.
+_SUSPECT_ODDS = 10
+
+
+class Suspect(NamedTuple):
+    path: str
+    label: str
+    looks_like: str
+    confidence: float
+
+
+@dataclass(frozen=True, eq=False)
+class FitSummary:
+    """`held_out` is None where no class has an image to spare. `duplicates` lists sets of (path, label)."""
+
+    counts: dict[str, int]
+    held_out: Evaluation | None
+    suspects: list[Suspect]
+    duplicates: list[list[tuple[str, str]]]
+    backbone_weights: dict[str, float]
+    changes: list[Change]
+    calibrated: bool
+
+    @classmethod
+    def of(
+        cls, head: Any, rows: Rows, labels: np.ndarray, units: np.ndarray, changes: Sequence[Change]
+    ) -> "FitSummary":
+        names = [str(name) for name in head.classes_]
+        copies: dict[bytes, list[tuple[str, str]]] = {}
+        for key, path, label in zip(rows.keys, rows.paths, labels):
+            copies.setdefault(key, []).append((path, names[label]))
+        held_out, suspects = None, []
+        probabilities = getattr(head, "held_out_", None)
+        if probabilities is not None and len(known := np.flatnonzero(~np.isnan(probabilities[:, 0]))):
+            best, confidence = probabilities[known].argmax(1), probabilities[known].max(1)
+            held_out = Evaluation(names, labels[known], best, confidence, units[known])
+            odd = (confidence > 0.5) & (confidence > _SUSPECT_ODDS * probabilities[known, labels[known]])
+            suspects = [
+                Suspect(rows.paths[row], names[labels[row]], names[guess], float(sure))
+                for row, guess, sure in zip(known[odd], best[odd], confidence[odd])
+            ]
+        return cls(
+            dict(zip(names, np.bincount(labels).tolist())),
+            held_out,
+            sorted(suspects, key=lambda suspect: -suspect.confidence),
+            [own for own in copies.values() if len(own) > 1],
+            getattr(head, "backbone_weights_", {}),
+            list(changes),
+            probabilities is not None,
+        )
+
+    def __repr__(self) -> str:
+        recalls = {score.name: score.recall for score in self.held_out.per_class} if self.held_out else {}
+        table = Table(
+            ["class", "images", "held-out recall"], [[n, c, percent(recalls.get(n))] for n, c in self.counts.items()]
+        )
+        parts = [table.to_text(), "\n".join(self._quality())]
+        if self.changes:
+            parts.append(
+                "\n  ".join(
+                    ["Labels changed by a later source:", *(f"{c.path}: {c.before} -> {c.after}" for c in self.changes)]
+                )
+            )
+        suspects = [
+            f"{s.path}: labelled {s.label}, looks like {s.looks_like} ({s.confidence:.0%})" for s in self.suspects
+        ]
+        duplicates = [
+            " = ".join(f"{path} ({label})" for path, label in own)
+            for own in self.duplicates
+            if len({label for _, label in own}) == 1
+        ]
+        conflicts = [
+            " = ".join(f"{path} ({label})" for path, label in own)
+            for own in self.duplicates
+            if len({label for _, label in own}) > 1
+        ]
+        for title, lines in [
+            ("One image with two labels", conflicts),
+            ("Labels that look wrong", suspects),
+            ("Duplicate images", duplicates),
+        ]:
+            if lines:
+                more = [f"and {len(lines) - _LISTED} more"] if len(lines) > _LISTED else []
+                parts.append("\n  ".join([f"{title}:", *lines[:_LISTED], *more]))
+        return "\n\n".join(parts)
+
+    def _quality(self) -> list[str]:
+        lines = []
+        if not self.calibrated:
+            lines.append("This head was not cross-validated, so its confidence is not calibrated.")
+        elif self.held_out is None:
+            lines.append(
+                "Too few labels to cross-validate, so confidence rests on a prior. Add a second image to each class."
+            )
+        else:
+            lines.append(f"Cross-validated balanced accuracy: {self.held_out.balanced_accuracy}")
+            scores = self.held_out.per_class
+            if untested := sum(score.recall is None for score in scores):
+                lines.append(
+                    f"Not in that figure: {untested} of {len(scores)} classes, which have one image or one group."
+                )
+            weak = Counter(
+                {score.name: -score.recall for score in scores if score.recall is not None and score.recall < 100}
+            )
+            if weak:
+                lines.append(
+                    "Weakest classes: "
+                    + ", ".join(f"{name} ({percent(-value)})" for name, value in weak.most_common(5))
+                )
+        if len(self.backbone_weights) > 1:
+            lines.append(
+                "Backbone weights: " + ", ".join(f"{name} {share:.0%}" for name, share in self.backbone_weights.items())
+            )
+        return lines
