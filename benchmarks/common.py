@@ -4,16 +4,34 @@ import platform
 import re
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 import torch
 
+import libfs
+from libfs.episodes.data import Data, gather
+from libfs.extraction import Settings
+from libfs.sources import Source
 from libfs.tables import Table
 
 T = TypeVar("T")
 
 FIVE_CNNS = ["resnet18", "resnet34", "resnet50", "densenet121", "densenet201"]
+
+
+def held_out(folder: str) -> Source:
+    """The half of a data set's classes that played no part in choosing the default's settings."""
+    source = libfs.read_source(folder).labelled()
+    names = sorted(set(source.labels), key=Path)
+    kept = {names[i] for i in np.random.default_rng(1).permutation(len(names))[len(names) // 2 :]}
+    return replace(source.take([i for i, label in enumerate(source.labels) if label in kept]), name=Path(folder).name)
+
+
+def features_of(source: Source, library: str | list[str]) -> Data:
+    return gather(source, None, lambda _: None, library=library, settings=Settings())
 
 
 def timed(work: Callable[[], T], repeats: int = 1) -> tuple[float, T]:
