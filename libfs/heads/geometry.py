@@ -36,6 +36,7 @@ def inner(rows: Tensor, others: Tensor) -> Tensor:
     """Inner products [..., q, c] of rows [..., q, d] with others [..., c, d]."""
     if not _suits_onednn(rows, others):
         return rows @ others.mT
+    others = others.contiguous()  # on a slice of columns, oneDNN falls back to code that is 1,000 times slower
     pairs = zip(rows.reshape(-1, *rows.shape[-2:]), others.reshape(-1, *others.shape[-2:]))
     products = [torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "") for left, right in pairs]
     return (products[0] if len(products) == 1 else torch.stack(products)).reshape(*rows.shape[:-1], -1)
