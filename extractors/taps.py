@@ -49,7 +49,7 @@ def windows(side: int, grid: int, deviation: float | None) -> Tensor:
 def projection(channels: int, kept: int) -> Tensor:
     """Orthonormal columns [channels, kept]. Stored features depend on them, hence NumPy's frozen generator."""
     basis, triangle = np.linalg.qr(np.random.RandomState(0).standard_normal((channels, kept)))
-    return torch.from_numpy(basis * np.sign(triangle.diagonal()))  # LAPACK builds differ in the signs
+    return torch.from_numpy(basis * np.sign(triangle.diagonal())).float()  # LAPACK builds differ in the signs
 
 
 def fourth_root(covariance: Tensor) -> Tensor:

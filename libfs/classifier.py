@@ -25,7 +25,7 @@ from libfs.images import as_images, name_of
 from libfs.model_file import read_model, write_model
 from libfs.practice.answers import UNKNOWN_LOSS, Record, records
 from libfs.practice.examples import LabelledImages
-from libfs.practice.labels import Change, check_training_size, groups_of, latest_labels
+from libfs.practice.labels import Change, check_training_size, groups_of, latest_labels, without_unfilled
 from libfs.practice.summary import FitSummary
 from libfs.sources import Source, read_sources
 from libfs.training.learner import Learner, LearnerLike, load_learner
@@ -72,7 +72,7 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
 
         `group_by` names a CSV column of groups. With the default library, a feature file decides the backbones.
         """
-        opened = read_sources(sources)
+        opened = without_unfilled(read_sources(sources))
         groups_of([], opened, group_by)  # refuses a wrong column before the extraction
         backbones = self._checked_backbones([label for source in opened for label in source.labelled().labels], opened)
         rows, changes = latest_labels([load_labelled([source], backbones, self.settings, tally) for source in opened])

@@ -134,8 +134,12 @@ def load_labelled(
 def with_labels(source: Source) -> Source:
     kept = source.labelled()
     if count := len(source.images) - len(kept.images):
-        warnings.warn(f"{source.name}: left out {count} images that have no label yet.", LibfsWarning, stacklevel=3)
+        warn_of_unlabelled(source, count)
     return kept
+
+
+def warn_of_unlabelled(source: Source, count: int) -> None:
+    warnings.warn(f"{source.name}: left out {count} images that have no label yet.", LibfsWarning, stacklevel=2)
 
 
 def widen(features: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:

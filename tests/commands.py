@@ -11,7 +11,6 @@ from libfs.cli import main
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(["libfs.classifier", "libfs.extractors.network", "libfs.cli"])
-NOBODY = 65534
 
 
 def start(log, *arguments, **conditions):
@@ -39,8 +38,8 @@ def _run(log, arguments, flush_seconds=0.03, file_limit=None, spare_memory=None,
         limit = psutil.Process().memory_info().vms + spare_memory
         resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
         resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
-    if read_only and os.getuid() == 0:  # `os.access` asks for the real user, and root may write anywhere
-        os.setresuid(NOBODY, 0, 0)
+    if read_only:  # root may write anywhere, so answer as the system would for anyone else
+        os.access = lambda path, mode, **_: mode != os.W_OK or bool(os.stat(path).st_mode & 0o200)
     while repeat_until and not os.path.exists(repeat_until):
         try:
             main(arguments)

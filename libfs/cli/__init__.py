@@ -1,8 +1,11 @@
 """The command line: each command parses its options, calls the library and formats the answer."""
 
 import os
+import signal
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -55,9 +58,23 @@ def _options(
     pass
 
 
+@contextmanager
+def _stopping_cleanly() -> Iterator[None]:
+    """`kill` and a closed terminal unwind as Ctrl-C does, which keeps finished rows and removes partial files."""
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    numbers = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]  # `nohup` must still work
+    for number in numbers:
+        signal.signal(number, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
 def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _stopping_cleanly():
         warnings.simplefilter("always", LibfsWarning)
         warnings.showwarning = lambda message, *_place, **_more: say(f"Warning: {message}")
         try:

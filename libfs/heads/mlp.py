@@ -37,8 +37,8 @@ class Layers(NamedTuple):
     """`basis` [..., m, d] takes rows to the first layer's inputs. Where it is empty, they go in as they are."""
 
     basis: Tensor
-    hidden: Tensor  # [..., m, h]
-    hidden_bias: Tensor  # [..., 1, h]
+    hidden: Tensor  # [..., h, m]
+    hidden_bias: Tensor  # [..., h, 1]
     output: Tensor  # [..., c, h]
     output_bias: Tensor  # [..., c, 1]
 
@@ -55,29 +55,30 @@ def fit(support: Tensor, targets: Tensor, recipe: Recipe, generator: torch.Gener
         basis = span_basis(support, random_turn(n, generator, support))
         inputs = inner(support, basis)
     width = inputs.shape[-1]
-    shapes = [((width, size), d), ((1, size), d), ((classes, size), size), ((classes, 1), size)]
+    shapes = [((size, width), d), ((size, 1), d), ((classes, size), size), ((classes, 1), size)]
     w1, b1, w2, b2 = (uniform(shape, fan_in, generator, support) for shape, fan_in in shapes)
     _, ranks = by_content(support, targets)
     w2, b2 = w2.take_along_dim(ranks, -2), b2.take_along_dim(ranks, -2)
     first, rest = (Adam([w1], recipe.learning_rate * (d / width) ** 0.5), Adam([b1, w2, b2], recipe.learning_rate))
     shares, wanted = row_weights(targets).mT, targets.mT.contiguous()
+    columns = inputs.mT.contiguous()
 
     def penalised(gradient: Tensor, weights: Tensor) -> Tensor:
         norm = torch.linalg.vector_norm(weights, dim=(-2, -1), keepdim=True).clamp_min(TINY)
         return gradient.addcmul_(weights, recipe.gamma / norm)
 
     for _ in range(recipe.epochs):
-        hidden = _tanh((inputs @ w1).add_(b1))  # [..., n, h]
-        error = (w2 @ hidden.mT).add_(b2).softmax(-2).sub_(wanted).mul_(shares)  # [..., c, n]
-        back = torch.ops.aten.tanh_backward(error.mT @ w2, hidden)  # [..., n, h]
-        first.step([penalised(inputs.mT @ back, w1)])
-        rest.step([back.sum(-2, keepdim=True), penalised(error @ hidden, w2), error.sum(-1, keepdim=True)])
+        hidden = _tanh(inner(w1, inputs).add_(b1))  # [..., h, n]
+        error = (w2 @ hidden).add_(b2).softmax(-2).sub_(wanted).mul_(shares)  # [..., c, n]
+        back = torch.ops.aten.tanh_backward(w2.mT @ error, hidden)  # [..., h, n]
+        first.step([penalised(inner(back, columns), w1)])
+        rest.step([back.sum(-1, keepdim=True), penalised(error @ hidden.mT, w2), error.sum(-1, keepdim=True)])
     return Layers(basis, w1, b1, w2, b2)
 
 
 def logits(state: Layers, query: Tensor) -> Tensor:
     inputs = inner(query, state.basis) if state.basis.shape[-2] else query
-    return _tanh(inputs @ state.hidden + state.hidden_bias) @ state.output.mT + state.output_bias.mT
+    return _tanh(inner(inputs, state.hidden) + state.hidden_bias.mT) @ state.output.mT + state.output_bias.mT
 
 
 def _tanh(x: Tensor) -> Tensor:

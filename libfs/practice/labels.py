@@ -8,6 +8,7 @@ import numpy as np
 
 from libfs.cache.feature_file import Rows
 from libfs.errors import LibfsError
+from libfs.features import warn_of_unlabelled
 from libfs.heads.estimator import check_class_count
 from libfs.sources import Source
 
@@ -41,6 +42,15 @@ def latest_labels(parts: Sequence[Rows]) -> tuple[Rows, list[Change]]:
     ]
     paths, labels, keys, features = zip(*([column[row] for column in rows] for rows, row in kept))
     return Rows(list(paths), list(labels), list(keys), np.stack(features)), changes
+
+
+def without_unfilled(sources: Sequence[Source]) -> Sequence[Source]:
+    """A list of suggestions that nobody has filled in yet is no reason to stop, if other sources have labels."""
+    filled = [source for source in sources if not source.to_be_filled]
+    for source in sources:
+        if source.to_be_filled and filled:
+            warn_of_unlabelled(source, len(source.images))
+    return filled or sources
 
 
 def check_training_size(labels: Sequence[Any]) -> int:

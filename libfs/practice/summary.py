@@ -10,6 +10,7 @@ import numpy as np
 from libfs.cache.feature_file import Rows
 from libfs.practice.labels import Change
 from libfs.practice.scores import Evaluation, percent
+from libfs.spreadsheets import plain_name
 from libfs.tables import Table
 
 _LISTED = 10
@@ -89,7 +90,11 @@ class FitSummary:
             for own in self.duplicates
             if len({label for _, label in own}) > 1
         ]
+        spellings: dict[str, list[str]] = {}
+        for name in self.counts:
+            spellings.setdefault(plain_name(name), []).append(name)
         for title, lines in [
+            ("Classes that differ only in spelling", [" / ".join(own) for own in spellings.values() if len(own) > 1]),
             ("One image with two labels", conflicts),
             ("Labels that look wrong", suspects),
             ("Duplicate images", duplicates),

@@ -53,7 +53,9 @@ def read_label_file(path: Path) -> Source:
     columns = {name: [unprotect(named.get(i, "")) for named in cells_by_row] for name, i in others.items()}
     source = Source(str(path), "CSV file", list(images), list(labels), lines, columns=columns)
     predicted = header[:3] == ["path", "label", "confidence"] or {"runnerupconfidence", "nearestlabel"} & set(header)
-    return replace(source, labels=[""] * len(labels), guesses=source.labels) if predicted else source
+    if predicted:
+        return replace(source, labels=[""] * len(labels), guesses=source.labels)
+    return replace(source, to_be_filled=label_column is not None and not any(labels))
 
 
 def _table(path: Path) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:

@@ -27,6 +27,7 @@ class Source:
     stored: FeatureFile | None = None
     columns: dict[str, list[str]] = field(default_factory=dict)
     guesses: list[str] | None = None
+    to_be_filled: bool = False  # a CSV whose label column is still empty
 
     def column(self, name: str) -> list[str] | None:
         return self.columns.get(plain_name(name))

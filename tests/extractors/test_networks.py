@@ -158,7 +158,7 @@ def test_the_default_fits_in_32_kb_and_sees_the_whole_image():
 
 def test_the_projection_that_stored_features_depend_on_stays_the_same():
     first = np.array([1.764052345967664, 0.9787379841057392, 1.8675579901499675])
-    np.testing.assert_allclose(projection(3, 2)[:, 0], first / np.linalg.norm(first))
+    np.testing.assert_allclose(projection(3, 2)[:, 0], first / np.linalg.norm(first), rtol=1e-6)
 
 
 def test_a_tagged_timm_name_uses_timms_own_preprocessing(tiny):

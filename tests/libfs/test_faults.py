@@ -63,16 +63,17 @@ def test_kill_9_at_a_random_moment(job, tiny, tmp_path, seed):
     assert resume(job, tiny, cache) <= COUNT - min(goal, seen[-1]) // 2  # merging briefly holds a row twice
 
 
-def test_ctrl_c_stops_cleanly_and_keeps_finished_work(job, tiny, tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_and_kill_stop_cleanly_and_keep_finished_work(job, tiny, tmp_path, number):
     cache, log = tmp_path / "c", tmp_path / "log"
     process = commands.start(
         log, "extract", job[0], *job[1], "--cache", cache, "-o", tmp_path / "f.h5", flush_seconds=0.2
     )
     wait_for(lambda: stored(cache), process)
     before = stored(cache)
-    os.kill(process.pid, signal.SIGINT)
+    os.kill(process.pid, number)
     process.join()
-    assert (process.exitcode, "Traceback" in log.read_text()) == (130, False)
+    assert (process.exitcode, "Traceback" in log.read_text()) == (128 + number, False)
     assert sorted(os.listdir(tmp_path)) == ["c", "log"]
     assert 0 < resume(job, tiny, cache) <= COUNT - before
 

@@ -123,11 +123,11 @@ def test_the_exact_mlp_equals_a_plain_training():
     support, labels, query = ordered_task(40)
     head = heads.make("mlp", exact=True, hidden_size=8, epochs=40, learning_rate=0.01)
     generator = head.generator()
-    shapes = [((40, 8), 40), ((1, 8), 40), ((3, 8), 8), ((1, 3), 8)]
+    shapes = [((8, 40), 40), ((1, 8), 40), ((3, 8), 8), ((1, 3), 8)]
     w1, b1, w2, b2 = parameters = [initial(generator, *shape).requires_grad_() for shape in shapes]
 
     def network(rows):
-        return torch.tanh(torch.tensor(rows) @ w1 + b1) @ w2.T + b2
+        return torch.tanh(torch.tensor(rows) @ w1.T + b1) @ w2.T + b2
 
     optimiser = torch.optim.Adam(parameters, 0.01)
     for _ in range(40):
@@ -140,7 +140,7 @@ def test_the_exact_mlp_equals_a_plain_training():
 def test_the_fast_mlp_is_as_accurate_as_the_exact_one():
     features, labels = blobs([90] * 5, 300, spread=3.5)
     fast, exact = (heads.make("mlp", exact=e).fit(features[::18], labels[::18]) for e in (False, True))
-    assert fast.state_.hidden.shape == (25, 512)
+    assert fast.state_.hidden.shape == (512, 25)
     assert 0.6 < exact.score(features, labels) < 0.99, "the task should be neither hopeless nor trivial"
     assert fast.score(features, labels) > exact.score(features, labels) - 0.01
 

@@ -38,6 +38,7 @@ def test_the_working_day(cli, model, card, tiny, tmp_path):
     todo = read("todo.csv")
     assert [row["label"] for row in todo] == [""] * 3
     assert all(row["path"].startswith("card/") for row in todo)
+    assert "left out 3 images" in cli("fit", "photos", "todo.csv", "-o", model, "--backbone", tiny[0]).err
     assert any("/new/" in row["path"] for row in todo)
     (tmp_path / "todo.csv").write_text(
         "path;label\n" + "".join(f"{r['path']};{r['path'].split('/')[1]}\n" for r in todo)
@@ -71,6 +72,11 @@ def test_fit_names_wrong_labels_duplicates_and_weak_classes(cli, tiny, tmp_path)
         "two labels:\n  set/green/2.png (green) = set/red/twin.png (red)"
         in cli("fit", "set", "-o", "m", "--backbone", tiny[0]).out
     )
+
+
+def test_a_label_typed_in_another_spelling_is_pointed_out(cli, photos, tiny, tmp_path):
+    (tmp_path / "fix.csv").write_text("path,label\nphotos/red/0.png,Red\n")
+    assert "only in spelling:\n  Red / red" in cli("fit", "photos", "fix.csv", "-o", "m", "--backbone", tiny[0]).out
 
 
 def test_one_image_per_class_says_that_it_cannot_calibrate(cli, tiny, tmp_path):
