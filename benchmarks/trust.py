@@ -75,12 +75,18 @@ def unknowns(folders: list[str], count: int) -> None:
             for support, labels, query, _ in draw(data, ways, shots, 5, count):
                 examples = examples_of(data, support, labels)
                 strangers = random.choice(np.flatnonzero(~np.isin(data.labels, data.labels[support])), 50)
-                known, unseen, *foreign = (
-                    examples.nearest(own)[0]
-                    for own in (directions[folder][query], directions[folder][strangers], *others)
+                known, floors = directions[folder][query[:50]], examples.floors(0.05)
+                similarity, _ = examples.nearest(torch.cat([known, directions[folder][strangers]]))
+                area = roc_auc_score(np.arange(len(similarity)) < len(known), similarity)
+                figures.append(
+                    [
+                        area,
+                        *(
+                            examples.unfamiliar(own[random.choice(len(own), 30)], floors).mean()
+                            for own in (known, *others)
+                        ),
+                    ]
                 )
-                area = roc_auc_score([1] * len(known) + [0] * len(unseen), np.r_[known, unseen])
-                figures.append([area, *((own < examples.least_similarity(0.05)).mean() for own in (known, *foreign))])
             area, lost, *rejected = np.mean(figures, 0)
             cells.append(f"{lost:.1%} / {min(rejected):.1%} / {area:.2f}")
         rows.append([held_out(folder).name, *cells])

@@ -42,7 +42,7 @@ def read_model(path: str | os.PathLike[str]) -> tuple[Head, tuple[Backbone, ...]
     head.n_features_in_ = sum(backbone.width for backbone in backbones)
     folder = os.path.realpath(Path(path).parent)
     paths = [name and os.path.normpath(os.path.join(folder, name)) for name in description["example_paths"]]
-    return head, backbones, LabelledImages(paths, **under("examples/", arrays))
+    return head, backbones, LabelledImages(blocks_of(backbones), paths, **under("examples/", arrays))
 
 
 def pack(head: Head, backbones: Sequence[Backbone]) -> tuple[Description, Arrays]:

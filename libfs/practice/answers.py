@@ -53,7 +53,7 @@ def records(
         raise LibfsError(f"top_k must be 1 or more, not {top_k}.")
     if unknown is not None and any(backbone.is_pixels for backbone in model.backbones_):
         raise LibfsError("this learner has no fixed features by which to tell unknown images. Use another model.")
-    floor = None if unknown is None else model.examples_.least_similarity(unknown)
+    floors = None if unknown is None else model.examples_.floors(unknown)
     names, examples = model.classes_.tolist(), model.examples_
     ranked = [("label", "confidence"), ("runner_up", "runner_up_confidence")]
     ranked = [*ranked, *((f"label_{k}", f"confidence_{k}") for k in range(3, min(top_k, len(names)) + 1))][:top_k]
@@ -62,13 +62,14 @@ def records(
         columns = zip(
             part.rows.paths, order, part.probabilities.round(6), part.similarity.tolist(), part.nearest.tolist()
         )
-        for path, best, probabilities, similarity, nearest in columns:
+        rejected = None if floors is None else examples.unfamiliar(part.directions, floors)
+        for row, (path, best, probabilities, similarity, nearest) in enumerate(columns):
             record: Record = {"path": path}
             for (label_key, confidence_key), position in zip(ranked, best):
                 record[label_key], record[confidence_key] = names[position], float(probabilities[position])
-            if floor is not None:
+            if rejected is not None:
                 record["best_guess"] = record["label"]
-                record["label"] = None if similarity < floor else record["label"]
+                record["label"] = None if rejected[row] else record["label"]
             record["nearest"], record["nearest_label"] = examples.paths[nearest], names[examples.labels[nearest]]
             record["similarity"] = round(similarity, 4)
             if all_probabilities:

@@ -110,7 +110,7 @@ def plot_evaluation(evaluation: Evaluation, path: str | os.PathLike[str]) -> Non
     with drawing(path, side + 4.5, side) as figure:
         matrix, reliability = figure.subplots(1, 2, width_ratios=[side - 1, 4])
         shares = evaluation.confusion / np.maximum(1, evaluation.confusion.sum(1, keepdims=True))
-        matrix.imshow(shares, cmap="Blues", vmin=0, vmax=1)
+        matrix.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
         matrix.set(title="Confusion matrix", xlabel="predicted", ylabel="true")
         if count <= 100:
             size = 9 if count <= 20 else 6

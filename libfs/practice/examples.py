@@ -16,17 +16,21 @@ from libfs.errors import LibfsError
 from libfs.heads.geometry import inner, unit_blocks
 
 _ROWS_AT_ONCE = 1024
-# How much the logarithm of the distance to the nearest example usually varies, and how many images that counts for.
-_USUAL_SPREAD, _USUAL_SPREAD_WEIGHT = 0.25, 4
+# How much the logarithm of the nearest distance varies, and for how many images that prior counts. At one shot the
+# distances are to other classes, so they err on the long side already.
+_USUAL_DEVIATION, _ONE_SHOT_DEVIATION, _PRIOR_IMAGES = 0.15, 0.06, 4
+# Two measures largely reject the same known images, so their shares of the loss add up to more than one.
+_SHARES_OF_LOSS = {1: [1.0], 2: [0.6, 1.0]}
 
 
 @dataclass(frozen=True)
 class LabelledImages:
+    blocks: Sequence[Block]
     paths: list[str]  # "" for an image that is no file
     labels: np.ndarray  # [n], positions in the model's classes
     keys: np.ndarray  # [n, 32] uint8, the content keys
     directions: np.ndarray  # [n, d] float16, as `directions_of` gives them
-    held_out: np.ndarray  # [n], each one's similarity to the nearest outside its group, or NaN
+    held_out: np.ndarray  # [n, measures], each one's similarity to the nearest outside its group, or NaN
 
     @classmethod
     def of(
@@ -38,54 +42,83 @@ class LabelledImages:
         paths: list[str],
         keys: list[bytes],
     ) -> "LabelledImages":
-        directions = torch.cat(
-            [
-                directions_of(part, blocks).half()
-                for part in np.split(features, range(_ROWS_AT_ONCE, len(features), _ROWS_AT_ONCE))
-            ]
-        )
-        wide, held_out = F.normalize(directions.float()), np.empty(len(features), np.float32)
-        for start in range(0, len(wide), _ROWS_AT_ONCE):
-            own = slice(start, start + _ROWS_AT_ONCE)
-            related = torch.from_numpy(units[own, None] == units)
-            held_out[own] = inner(wide[own], wide).masked_fill_(related, -torch.inf).amax(1).nan_to_num(neginf=np.nan)
-        return cls(paths, labels, key_array(keys), directions.numpy(), held_out)
+        parts = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(features), _ROWS_AT_ONCE)]
+        directions = torch.cat([directions_of(features[part], blocks).half() for part in parts]).numpy()
+        held_out = np.empty((len(features), len(_measures(blocks))), np.float32)
+        made = cls(blocks, paths, labels, key_array(keys), directions, held_out)
+        for part in parts:
+            related = torch.from_numpy(units[part, None] == units)
+            similarities = made._similarities(made._wide[part]).masked_fill_(related, -torch.inf)
+            held_out[part] = similarities.amax(-1).nan_to_num(neginf=np.nan).T
+        return made
 
     @cached_property
     def key_set(self) -> frozenset[bytes]:
         return frozenset(map(bytes, self.keys))
-
-    @cached_property
-    def _wide(self) -> Tensor:
-        return F.normalize(torch.tensor(self.directions).float())  # rounding changed their lengths
 
     def nearest(self, directions: Tensor) -> tuple[np.ndarray, np.ndarray]:
         """For each row, the cosine to its nearest example, and that example's position."""
         similarity, position = inner(directions, self._wide).max(1)
         return similarity.clamp(max=1).numpy(), position.numpy()
 
-    def least_similarity(self, loss: float) -> float:
-        """The similarity below which a share `loss` of new images of the known classes is expected to fall.
+    def unfamiliar(self, directions: Tensor, floors: np.ndarray) -> np.ndarray:
+        """Whether each row falls below the floor of any measure."""
+        return np.asarray((self._similarities(directions).amax(-1).numpy() < floors[:, None]).any(0))
 
-        It is the looser of two bounds on the held-out distances, with classes weighted equally: their own quantile,
-        and a log-normal prediction, which allows for the error of having few of them.
-        """
+    def floors(self, loss: float) -> np.ndarray:
+        """The similarities below which a share `loss` of new images of the known classes is expected to fall."""
         if not 0 < loss < 1:
             raise LibfsError(f"the share of known images to lose must lie between 0 and 1, not {loss}.")
-        known = np.isfinite(self.held_out)
+        known = np.isfinite(self.held_out[:, 0])
         if not known.any():
             raise LibfsError("all labelled images are copies or of one group, so nothing shows what is unfamiliar.")
-        distances = np.log(np.maximum(1 - self.held_out[known].astype(float), 1e-4))
-        weights = 1 / np.bincount(self.labels[known])[self.labels[known]]
-        count, mean = weights.sum() ** 2 / (weights**2).sum(), np.average(distances, weights=weights)
-        freedom = count - 1 + _USUAL_SPREAD_WEIGHT
-        scatter = count * np.average((distances - mean) ** 2, weights=weights) + _USUAL_SPREAD_WEIGHT * _USUAL_SPREAD**2
-        predicted = mean + stats.t.isf(loss, freedom) * np.sqrt(scatter / freedom * (1 + 1 / count))
-        return float(
-            1 - np.exp(max(predicted, np.quantile(distances, 1 - loss, weights=weights, method="inverted_cdf")))
-        )
+        distances = np.log(np.maximum(1 - self.held_out[known].T.astype(float), 1e-7))
+        shares = _SHARES_OF_LOSS[len(distances)]
+        return 1 - np.exp([_bound(own, self.labels[known], loss * share) for own, share in zip(distances, shares)])
+
+    @cached_property
+    def _wide(self) -> Tensor:
+        wide = torch.tensor(self.directions).float()
+        return F.normalize(wide, out=wide)  # rounding changed their lengths
+
+    def _similarities(self, directions: Tensor) -> Tensor:
+        """[measures, rows, examples]."""
+        return torch.stack([inner(directions * factors, self._wide) for factors in _measures(self.blocks)])
 
 
 def directions_of(features: np.ndarray, blocks: Sequence[Block]) -> Tensor:
     """Unit rows in which each block has its prior share."""
     return unit_blocks(torch.from_numpy(features), blocks)
+
+
+def _measures(blocks: Sequence[Block]) -> list[Tensor]:
+    """Factors per column that turn the product of two directions into a weighted mean of the blocks' cosines.
+
+    The prior weights judge an image's content. Where the blocks state their usual spread, a second measure counts each
+    in units of that spread. It judges appearance, and so catches another kind of image that shows a known thing.
+    """
+    weights = torch.tensor([float(block.weight) for block in blocks])
+    factors = [torch.ones(len(blocks))]
+    if len(blocks) > 1 and all(block.spread for block in blocks):
+        equalised = 1 / torch.tensor([block.spread for block in blocks])
+        factors.append((equalised / equalised.sum()) / (weights / weights.sum()))
+    return [own.repeat_interleave(torch.tensor([block.width for block in blocks])) for own in factors]
+
+
+def _bound(values: np.ndarray, labels: np.ndarray, loss: float) -> float:
+    """What a new value exceeds with probability `loss`, with classes weighted equally.
+
+    It is the looser of the values' own quantile and a normal prediction, which allows for having few of them.
+    """
+    weights = 1 / np.bincount(labels)[labels]
+    count, mean = weights.sum() ** 2 / (weights**2).sum(), np.average(values, weights=weights)
+    one_shot = bool((weights == 1).all())
+    count = count if one_shot else max(1, count / 2)  # neighbours are often each other's, and so repeat a distance
+    freedom, usual = count - 1 + _PRIOR_IMAGES, _ONE_SHOT_DEVIATION if one_shot else _USUAL_DEVIATION
+    deviation = np.sqrt(
+        (count * np.average((values - mean) ** 2, weights=weights) + _PRIOR_IMAGES * usual**2) / freedom
+    )
+    if one_shot:
+        return float(mean + stats.norm.isf(loss) * deviation)
+    predicted = mean + stats.t.isf(loss, freedom) * deviation * np.sqrt(1 + 1 / count)
+    return float(max(predicted, np.quantile(values, 1 - loss, weights=weights, method="inverted_cdf")))

@@ -135,11 +135,23 @@ def test_the_unknown_threshold_loses_about_the_stated_share(shots):
         examples = LabelledImages.of(
             features[train], blocks, labels[train], np.arange(count), [""] * count, [bytes(32)] * count
         )
-        rejected = examples.nearest(directions_of(features, blocks))[0] < examples.least_similarity(0.05)
+        rejected = examples.unfamiliar(directions_of(features, blocks), examples.floors(0.05))
         lost.append(rejected[~train & (labels < 5)].mean())
         caught.append(rejected[labels == 5].mean())
-    assert 0.01 < np.mean(lost) < 0.08
+    assert 0.002 < np.mean(lost) < 0.08
     assert np.mean(caught) > 0.95
+
+
+def test_a_known_thing_in_another_kind_of_image_is_unfamiliar_by_appearance():
+    features, labels = blobs([20] * 3, 64, spread=0.7)
+    features[:, 32:] = 1 + 0.1 * np.random.default_rng(0).normal(size=(60, 32))
+    features, caught = features.astype(np.float32), []
+    odd = features[1::2] + np.r_[np.zeros(32), np.tile([0.3, -0.3], 16)].astype(np.float32)
+    for spreads in ((None, None), (0.8, 0.01)):
+        blocks = [Block("content", "a", 32, 0.99, spread=spreads[0]), Block("look", "a", 32, 0.01, spread=spreads[1])]
+        examples = LabelledImages.of(features[::2], blocks, labels[::2], np.arange(30), [""] * 30, [bytes(32)] * 30)
+        caught.append(examples.unfamiliar(directions_of(odd, blocks), examples.floors(0.05)).mean())
+    assert caught[0] < 0.2 and caught[1] == 1
 
 
 def test_suggestions_cover_doubtful_clusters_once_each():

@@ -154,6 +154,8 @@ data.sections.forEach((section, number) => {
   section.rows.forEach((row) => addCard(row, grid));
   link.onclick = () => setTimeout(() => grid.firstChild.focus({ preventScroll: true }));
 });
+const links = [...document.querySelectorAll("nav a")];
+document.querySelector("nav").append(...links.sort((a, b) => a.firstChild.data.localeCompare(b.firstChild.data)));
 document.getElementById("summary").textContent =
   `${cards.length.toLocaleString("en")} of ${data.total.toLocaleString("en")} predictions, least confident first`;
 saveButton.onclick = save;
