@@ -174,15 +174,16 @@ class Auto(Head):
     def held_out_logits(self, support: Tensor, targets: Tensor, folds: np.ndarray) -> Tensor:
         """The folds share the tuned kernel, and only the regression is refitted."""
         rows = embed(support, self.state_.mean, self.state_.scales)
-        gram = inner(rows, rows) if len(rows) < rows.shape[1] and folds.max() >= 0 else None
+        dual = len(rows) < rows.shape[1]
+        rows = inner(rows, rows) if dual else rows  # in the dual, the Gram matrix is all that the folds need
 
         def refit(held: Tensor, present: Tensor) -> Tensor:
             rest = (~held).nonzero()[:, 0]
             known = targets[rest][:, present]
             codes, penalties = codes_for(known), row_penalties(known, self.state_.penalty)
-            if gram is None:
-                return inner(rows[held], ridge.solve(rows[rest], codes, penalties))
-            return gram[held][:, rest] @ ridge.solve_system(gram[rest[:, None], rest], penalties, codes)
+            if dual:
+                return rows[held][:, rest] @ ridge.solve_system(rows[rest[:, None], rest], penalties, codes)
+            return inner(rows[held], ridge.solve(rows[rest], codes, penalties))
 
         return self.state_.temperature * calibration.cross_validate(targets, folds, refit)
 
