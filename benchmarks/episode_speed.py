@@ -81,7 +81,13 @@ CASES = [
         40,
         EXACT | {"steps": 200, "learning_rate": 1e-4, "temperature": 1},
     ),
-    Case("tim", "EasyFSL", easyfsl(methods.TIM), 40, EXACT | {"learning_rate": 1e-4, "entropy_weight": 0.1}),
+    Case(
+        "tim",
+        "EasyFSL",
+        easyfsl(methods.TIM),
+        40,
+        EXACT | {"learning_rate": 1e-4, "entropy_weight": 0.1, "center": False},
+    ),
     Case(
         "pt-map",
         "EasyFSL, normalised",
@@ -94,7 +100,7 @@ CASES = [
         "EasyFSL",
         easyfsl(methods.TransductiveFinetuning),
         40,
-        EXACT | {"steps": 25, "learning_rate": 5e-5, "temperature": 1},
+        EXACT | {"steps": 25, "center": False, "learning_rate": 5e-5, "temperature": 1},
     ),
 ]
 

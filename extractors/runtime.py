@@ -48,8 +48,15 @@ class Runner(ExitStack):
         from libfs.extractors.network import shared_network
 
         for position in sorted({position for job in jobs for position in job.wanted} - set(self.networks)):
-            self.networks[position] = shared_network(self.backbones[position], self.target)
+            try:
+                self.networks[position] = shared_network(self.backbones[position], self.target)
+            except torch.OutOfMemoryError as error:
+                raise self._no_room(position) from error
         return self._start(jobs)
+
+    def _no_room(self, position: int) -> LibfsError:
+        name = self.backbones[position].name
+        return LibfsError(f"{self.target.device} has too little free memory for {name}. Use device cpu.")
 
     def _start(self, jobs: Sequence[Job]) -> Pending:
         raise NotImplementedError
@@ -146,12 +153,11 @@ class GpuRunner(Runner):
                     self.networks[position](part.to(device, non_blocking=self.cuda)) for part in staged.split(size)
                 ]
                 return torch.cat(parts).cpu().numpy()
-            except RuntimeError as error:  # MPS has no error type of its own for this
-                if "out of memory" not in str(error):
+            except RuntimeError as error:  # MPS, cuBLAS and cuDNN have no error type of their own for this
+                if "out of memory" not in str(error) and "ALLOC_FAILED" not in str(error):
                     raise
                 if size == 1:
-                    name = self.backbones[position].name
-                    raise LibfsError(f"{device} has too little free memory for {name}. Use device cpu.") from error
+                    raise self._no_room(position) from error
                 self.largest_fit[position] = size // 2
 
 

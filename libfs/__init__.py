@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from libfs.errors import LibfsWarning as LibfsWarning
     from libfs.errors import UnreadableImageError as UnreadableImageError
     from libfs.feature_extractor import FeatureExtractor as FeatureExtractor
+    from libfs.features import Tally as Tally
     from libfs.features import read_features as read_features
     from libfs.practice.evaluation import evaluate as evaluate
     from libfs.practice.outputs import save_records as save_records
@@ -36,6 +37,7 @@ _HOMES = {
     "Learner": "training.learner",
     "LibfsError": "errors",
     "LibfsWarning": "errors",
+    "Tally": "features",
     "UnreadableImageError": "errors",
     "analyze": "episodes.analysis",
     "benchmark": "episodes.benchmarking",

@@ -62,7 +62,10 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         for name, values in (("labels", y), ("groups", groups)):
             if values is not None and len(values) != len(images):
                 raise LibfsError(f"got {len(images)} images but {len(values)} {name}.")
-        backbones = self._checked_backbones(np.ravel(y).tolist(), [])
+        labels = np.ravel(np.asarray(y, dtype=object)).tolist()
+        if blank := [i for i, label in enumerate(labels) if label is None or label != label or label == ""]:
+            raise LibfsError(f"{name_of(images[blank[0]], blank[0])} has no label. Leave such images out.")
+        backbones = self._checked_backbones(labels, [])
         found = FeatureExtractor(backbones, **vars(self.settings)).extract(images)
         paths = [name if os.path.isfile(name := name_of(image, i)) else "" for i, image in enumerate(images)]
         return self._fit_rows(Rows(paths, y, found.keys, found.features), backbones, groups, [])

@@ -24,11 +24,15 @@ from libfs.sources import Source
 from libfs.spreadsheets import path_from
 
 
+def _warn(message: str) -> None:
+    warnings.warn(message, LibfsWarning, stacklevel=1)
+
+
 @dataclass
 class Tally:
     """Counts what became of the images. With a tally, unreadable images are skipped and reported."""
 
-    report: Callable[[str], None]
+    report: Callable[[str], None] = _warn
     computed: int = 0
     reused: int = 0
     skipped: list[str] = field(default_factory=list)
@@ -60,11 +64,25 @@ def write_features(
         "precisions": sorted(precisions),
         "fingerprints": {b.name: [b.fingerprint(precision) for precision in sorted(precisions)] for b in backbones},
     }
+    sources = _without_overridden(sources)
     batches = (
         rows._replace(paths=[path_from(str(path.parent), name) for name in rows.paths])
         for rows in stream_rows(sources, backbones, settings, tally)
     )
     return write_feature_file(path, batches, metadata, {b.digest: b.weights for b in backbones if b.weights})
+
+
+def _without_overridden(sources: Sequence[Source]) -> list[Source]:
+    """A file that a later source labels is left out of the earlier ones, as `fit` would."""
+    if len(sources) == 1:
+        return list(sources)
+    kept: list[Source] = []
+    later: set[str] = set()
+    for source in reversed(sources):
+        paths = [os.path.realpath(source.path_of(i)) for i in range(len(source.images))]
+        kept.insert(0, source.take([i for i, path in enumerate(paths) if path not in later]))
+        later.update(path for path, label in zip(paths, source.labels) if label)
+    return kept
 
 
 def stored_backbones(stored: FeatureFile) -> tuple[Backbone, ...]:

@@ -82,6 +82,11 @@ def main(arguments: list[str] | None = None) -> None:
         except LibfsError as error:
             say(f"Error: {error}")
             sys.exit(1)
+        except (MemoryError, RuntimeError) as error:
+            if not isinstance(error, MemoryError) and "can't allocate memory" not in str(error):
+                raise
+            say("Error: out of memory. Use fewer images, a smaller library or smaller settings.")
+            sys.exit(1)
         except OSError as error:
             say(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}.")
             sys.exit(1)

@@ -1,8 +1,10 @@
 """The main job: `extract`, `fit` and `predict`."""
 
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
@@ -32,7 +34,7 @@ def extract(
 
     if output is None and not settings.cache:
         raise LibfsError("with --no-cache and no -o, the features would go nowhere.")
-    options.check_outputs([output], sources)
+    options.check_outputs([output], sources, "a feature file")
     opened = [read_source(source) for source in sources]
     chosen = choose_backbones(options.backbone_names(library, backbones), opened)
     if not draft:
@@ -72,7 +74,7 @@ def fit(
     from libfs.classifier import FewShotClassifier
     from libfs.sources import read_sources
 
-    options.check_outputs([output], [*sources, learner])
+    options.check_outputs([output], [*sources, learner], "a model")
     opened = [source.trusted() if trust_predictions else source for source in read_sources(sources)]
     names, head_params = options.backbone_names(library, backbones), options.parse_parameters(parameters)
     model = FewShotClassifier(names or "default", head, ensemble, head_params, seed, learner, **asdict(settings))
@@ -116,6 +118,13 @@ def predict(
         if inside := next((s for s in sources if folder.resolve().is_relative_to(Path(s).resolve())), None):
             raise LibfsError(f"{folder} lies in the source {inside}, where a rerun would find each image twice.")
     model = options.load_model(model_file, settings, transductive)
+    labelled: Counter[bool] = Counter()
+
+    def counting(records: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+        for record in records:
+            labelled[record["label"] is not None] += 1
+            yield record
+
     with tallied() as tally:
         rejection = unknown if unknown_loss is None else unknown_loss
         records = model.classify(
@@ -123,6 +132,8 @@ def predict(
         )
         for folder, link in folders:
             records = sorting(records, folder, link=link)
-        count = save_records(records, output, jsonl=jsonl, bom=bom)
+        count = save_records(counting(records), output, jsonl=jsonl, bom=bom)
+    if rejection:
+        say(f"Unknown: {labelled[False]:,} of {count:,} images.")
     if output:
         say(f"Wrote {count:,} predictions to {output}")

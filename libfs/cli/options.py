@@ -4,7 +4,6 @@ import functools
 import inspect
 import json
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -18,8 +17,6 @@ from libfs.extractors.catalog import LIBRARIES
 if TYPE_CHECKING:
     from libfs.classifier import FewShotClassifier
     from libfs.extraction import Settings
-
-_LARGEST_LABEL_FILE = 2**23
 
 Sources = Annotated[
     list[str],
@@ -46,14 +43,14 @@ GroupBy = Annotated[str | None, Option(metavar="COLUMN", help="A CSV column, suc
 Transductive = Annotated[bool, Option("--transductive", help="Let the images inform each other's answers.")]
 TrustPredictions = Annotated[bool, Option("--trust-predictions", help="Take a predictions file's labels as true.")]
 ByteOrderMark = Annotated[bool, Option("--bom", help="Start with a byte-order mark, for accents in Excel.")]
-Seed = Annotated[int, Option(min=0, help="Seed for everything random.")]
+Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seed for everything random.")]
 
 
 def _settings(
     device: Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:0,cuda:1 or mps.")] = "auto",
     precision: Annotated[str, Option(metavar="NAME", help="auto, float32, bfloat16 or float16.")] = "auto",
     batch_size: Annotated[int | None, Option(min=1, help="Images per forward pass.")] = None,
-    max_megapixels: Annotated[float, Option(min=0, help="Skip larger images.")] = 300,
+    max_megapixels: Annotated[float, Option(min=0, max=10**6, help="Skip larger images.")] = 300,
     cache: Cache = None,
     no_cache: Annotated[bool, Option("--no-cache", help="Neither read nor write the cache.")] = False,
     ray: Annotated[str | None, Option(metavar="local|ADDRESS", help="Spread the work over Ray.")] = None,
@@ -127,23 +124,14 @@ def load_model(path: Path, settings: "Settings", transductive: bool) -> "FewShot
     return model
 
 
-def _labels_in(path: Path) -> int:
-    """How many labels of a person's own the file holds, if it is a label file."""
-    from libfs.sources.label_files import read_label_file
+def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[str | Path | None], kind: str | None = None) -> None:
+    """Refuse, before the long work, an output that cannot be written or that would replace something of value."""
+    from libfs.overwriting import check_replaceable
 
-    with suppress(LibfsError):
-        if path.is_file() and path.stat().st_size < _LARGEST_LABEL_FILE:
-            return sum(map(bool, read_label_file(path).labels))
-    return 0
-
-
-def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[str | Path | None]) -> None:
-    """Refuse, before the long work, an output that cannot be written or that would replace an input or labels."""
     taken = {Path(path).resolve() for path in inputs if path}
     for output in filter(None, outputs):
         check_output(output)
         if output.resolve() in taken and not output.is_char_device():
             raise LibfsError(f"this command already reads or writes {output}. Choose another name for the output.")
-        if output.suffix.lower() in (".csv", ".tsv") and (count := _labels_in(output)):
-            raise LibfsError(f"{output} holds {count} labels, which this would overwrite. Choose another name.")
+        check_replaceable(output, kind)
         taken.add(output.resolve())

@@ -2,6 +2,7 @@
 
 import os
 import unicodedata
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from torch import Tensor
 
 from libfs.blocks import Block, check_blocks
 from libfs.episodes.samplers import Classes
-from libfs.errors import LibfsError
+from libfs.errors import LibfsError, LibfsWarning
 from libfs.extraction import Settings
 from libfs.extractors.backbone import blocks_of
 from libfs.extractors.devices import choose_device
@@ -71,6 +72,9 @@ def gather(
     check(Classes(rows.labels))
     for backbone in backbones:
         warn_if_seen(backbone.name, marks_in([backbone]), rows.keys)
+    if copies := len(rows.keys) - len(set(rows.keys)):
+        message = f"{opened.name}: {copies:,} images are exact copies of others, and may be both support and query."
+        warnings.warn(message, LibfsWarning, stacklevel=2)
     origin = {
         "source": opened.name,
         "backbones": {backbone.name: backbone.identity for backbone in backbones},

@@ -77,6 +77,15 @@ def _predict_here(
 
     @torch.no_grad()
     def predict(chunk: Episodes) -> np.ndarray:
+        try:
+            return predict_whole(chunk)
+        except torch.OutOfMemoryError as error:
+            if len(chunk.query) == 1:
+                raise LibfsError(f"one episode does not fit in the memory of {rows.device}. Use device cpu.") from error
+        half = len(chunk.query) // 2
+        return np.concatenate([predict(chunk.part(0, half)), predict(chunk.part(half, len(chunk.query)))], -2)
+
+    def predict_whole(chunk: Episodes) -> np.ndarray:
         support, query = fetch(chunk)
         targets = F.one_hot(torch.from_numpy(chunk.support_labels)).to(rows).expand(len(query), -1, -1)
         logits = solve(support, targets, query)

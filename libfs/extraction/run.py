@@ -23,6 +23,7 @@ from libfs.progress import Progress
 _WINDOW_IMAGES = 512
 _GROUP_IMAGES = 128
 _GROUP_BYTES = 2**25
+_BATCH_BYTES = 2**27
 
 
 class Extracted(NamedTuple):
@@ -123,7 +124,7 @@ class Run:
                 entry.key, entry.rows = key, {}
                 if entry.signature:
                     shelf.remember_key(entry.signature, key)
-            size += len(content) if isinstance(content, bytes) else 4 * content.width * content.height
+            size += _size_of(content)
             if size >= _GROUP_BYTES or len(group) >= _GROUP_IMAGES:
                 yield group
                 group, size = [], 0
@@ -150,6 +151,10 @@ def runner_for(backbones: Sequence[Backbone], settings: Settings, images: int) -
     )
 
 
+def _size_of(content: bytes | Image.Image) -> int:
+    return len(content) if isinstance(content, bytes) else 4 * content.width * content.height
+
+
 def _look_up(entries: list[Entry], shelf: Shelf) -> None:
     for position, store in enumerate(shelf.stores):
         rows = store.get([entry.key for entry in entries if position not in entry.rows])
@@ -168,25 +173,33 @@ class _Feeder:
     progress: Progress
     running: deque[tuple[list[Entry], Pending]] = field(default_factory=deque)
     waiting: dict[bytes, list[Entry]] = field(default_factory=dict)
+    batch: list[tuple[Entry, Job]] = field(default_factory=list)
+    batch_bytes: int = 0
     begun: bool = False
 
     def start(self, entries: list[Entry]) -> None:
         for entry in entries:
             self.waiting.setdefault(entry.key, []).append(entry)
-        firsts = [entry for entry in entries if self.waiting[entry.key][0] is entry]
-        for start in range(0, len(firsts), self.runner.batch_size):
-            batch = firsts[start : start + self.runner.batch_size]
-            if not self.begun:
-                self.shelf.check_writable()
-            jobs = [Job(entry.content, entry.lacks(self.runner.backbones)) for entry in batch]
-            self.running.append((batch, self.runner.submit(jobs)))
-            if not self.begun:  # loading the networks says nothing about the rate
-                self.progress.restart_clock()
-                self.begun = True
-            while len(self.running) > 3 * self.runner.workers:
-                self._collect()
+        for entry in [entry for entry in entries if self.waiting[entry.key][0] is entry]:
+            self.batch.append((entry, Job(entry.content, entry.lacks(self.runner.backbones))))
+            self.batch_bytes += _size_of(entry.content)
+            if len(self.batch) == self.runner.batch_size or self.batch_bytes >= _BATCH_BYTES:
+                self._submit()
+
+    def _submit(self) -> None:
+        batch, self.batch, self.batch_bytes = self.batch, [], 0
+        if not self.begun:
+            self.shelf.check_writable()
+        self.running.append(([entry for entry, _ in batch], self.runner.submit([job for _, job in batch])))
+        if not self.begun:  # loading the networks says nothing about the rate
+            self.progress.restart_clock()
+            self.begun = True
+        while len(self.running) > 3 * self.runner.workers:
+            self._collect()
 
     def finish(self, window: list[Entry]) -> list[Entry]:
+        if self.batch and self.batch[0][0].position <= window[-1].position:
+            self._submit()
         while self.running and self.running[0][0][0].position <= window[-1].position:
             self._collect()
         return window

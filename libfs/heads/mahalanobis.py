@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from libfs.errors import LibfsError
 from libfs.heads.estimator import Head
 from libfs.heads.geometry import Examples, class_means, lengths, span_basis, span_coordinates
 from libfs.heads.parameters import Count, Positive
@@ -57,7 +58,9 @@ def _direct(rows: Tensor, weights: Tensor, query: Tensor, beta: float, *, unbias
         offsets = rows[..., None, :, :] - means  # [..., c, n, m]
         scatter = (offsets * part.mT[..., None]).mT @ offsets
         own = scatter / ((sizes - 1).clamp_min(1) if unbiased else sizes)
-        factor = torch.linalg.cholesky(torch.lerp(task, own, sizes / (sizes + 1)) + ridge)
+        factor, failed = torch.linalg.cholesky_ex(torch.lerp(task, own, sizes / (sizes + 1)) + ridge)
+        if failed.any():
+            raise LibfsError(f"beta = {beta:g} is too small for these features. Raise it.")
         whitened = torch.linalg.solve_triangular(factor, (query[..., None, :, :] - means).mT, upper=False)
         scores.append(-whitened.square().sum(-2).mT)
     return torch.cat(scores, -1)

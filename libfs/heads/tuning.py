@@ -136,6 +136,10 @@ class Finetune(_Tuned):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class _TunedOnQueries(_Tuned):
+    """`center` centres support and queries together and normalises them again, so that one temperature suits all."""
+
+    center: bool = True
+
     transductive = True
 
     def query_loss(self, targets: Tensor) -> QueryLoss:
@@ -143,6 +147,8 @@ class _TunedOnQueries(_Tuned):
 
     def logits(self, state: Examples, query: Tensor) -> Tensor:
         rows = torch.cat([state.support, query], -2)
+        if self.center:
+            rows = rows.sub_(rows.mean(-2, keepdim=True)).div_(lengths(rows))
         if (turn := self.turn(rows)) is not None:
             rows = span_coordinates(rows) @ turn
         prototypes = self.tuned(rows, state.targets, self.query_loss(state.targets), query.shape[-1])
@@ -186,7 +192,7 @@ class AlphaTIM(_TunedOnQueries):
     `alpha=None` is 2 for one shot, 7 from five shots on, and 5 between.
     """
 
-    steps: Count = 1000
+    steps: Count = 200
     temperature: Positive = 15.0
     alpha: Positive | None = None
 

@@ -48,7 +48,9 @@ class LabelledImages:
         made = cls(blocks, paths, labels, key_array(keys), directions, held_out)
         for part in parts:
             related = torch.from_numpy(units[part, None] == units)
-            similarities = made._similarities(made._wide[part]).masked_fill_(related, -torch.inf)
+            similarities = made._similarities(made._wide[part])
+            related |= _near_copies(1 - similarities[0], torch.from_numpy(labels[part, None] == labels), related)
+            similarities.masked_fill_(related, -torch.inf)
             held_out[part] = similarities.amax(-1).nan_to_num(neginf=np.nan).T
         return made
 
@@ -89,6 +91,14 @@ class LabelledImages:
 def directions_of(features: np.ndarray, blocks: Sequence[Block]) -> Tensor:
     """Unit rows in which each block has its prior share."""
     return unit_blocks(torch.from_numpy(features), blocks)
+
+
+def _near_copies(distances: Tensor, same_class: Tensor, related: Tensor) -> Tensor:
+    """Frames of one burst, which say nothing of how far a new image lies: far closer than the class, or any other."""
+    peers = same_class & ~related
+    within = (distances * peers).sum(1, keepdim=True) / peers.sum(1, keepdim=True).clamp(min=1)
+    between = distances.masked_fill(same_class, torch.inf).amin(1, keepdim=True).nan_to_num(posinf=0)
+    return same_class & (distances < torch.maximum(within / 3, between / 10))
 
 
 def _measures(blocks: Sequence[Block]) -> list[Tensor]:

@@ -1,13 +1,14 @@
 """Several sources of labels as one training set."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from libfs.cache.feature_file import Rows
-from libfs.errors import LibfsError
+from libfs.errors import LibfsError, LibfsWarning
 from libfs.features import warn_of_unlabelled
 from libfs.heads.estimator import check_class_count
 from libfs.sources import Source
@@ -76,9 +77,11 @@ def groups_of(paths: Sequence[str], sources: Sequence[Source], column: str | Non
         )
         raise LibfsError(f"no source has a column '{column}' to group by. {advice}")
     known = {
-        os.path.abspath(source.path_of(i)): value
+        os.path.realpath(source.path_of(i)): value
         for source, values in listed
         for i, value in enumerate(values)
         if value
     }
-    return [f"group {known[full]}" if full in known else f"image {full}" for full in map(os.path.abspath, paths)]
+    if loose := sum(os.path.realpath(path) not in known for path in paths):
+        warnings.warn(f"{loose:,} images have no {column}, so each is a group of its own.", LibfsWarning, stacklevel=1)
+    return [f"group {known[full]}" if full in known else f"image {full}" for full in map(os.path.realpath, paths)]

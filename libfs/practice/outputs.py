@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from itertools import count, islice
@@ -14,7 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from libfs.atomic import atomic_write
-from libfs.errors import LibfsError
+from libfs.errors import LibfsError, LibfsWarning
+from libfs.overwriting import check_replaceable
 from libfs.spreadsheets import path_from, to_csv
 
 Record = dict[str, Any]
@@ -30,6 +32,8 @@ def save_records(
 
     Image paths are spelled to open from the file's folder. With `path=None`, they go to standard output.
     """
+    if path is not None:
+        check_replaceable(path)
     folder = "." if path is None else str(Path(path).parent)
     jsonl = jsonl or str(path).lower().endswith(".jsonl")
     rows = (
@@ -56,6 +60,10 @@ def sort_into_folders(records: Iterable[Record], folder: str | os.PathLike[str],
 def sorting(records: Iterable[Record], folder: Path, *, link: bool) -> Iterator[Record]:
     """Pass the records on, placing each one's image on the way."""
     folder.mkdir(parents=True, exist_ok=True)
+    earlier: dict[str, list[Path]] = {}
+    for path in folder.rglob("*"):
+        earlier.setdefault(path.name, []).append(path)
+    stale = []
     homes: dict[Any, Path] = {}
     clashes: dict[Path, int] = {}
     for record in records:
@@ -69,11 +77,20 @@ def sorting(records: Iterable[Record], folder: Path, *, link: bool) -> Iterator[
             target = plain if number == 1 else plain.with_stem(f"{plain.stem}-{number}")
             if not os.path.lexists(target):
                 _place(image, target, link)
-            elif not (target.is_file() and filecmp.cmp(image, target, shallow=False)):
+            elif not _same(image, target):
                 continue
             clashes[plain] = number
             break
+        elsewhere = (path for path in earlier.get(image.name, ()) if path.parent != plain.parent)
+        stale += [path for path in elsewhere if _same(image, path)]
         yield record
+    if stale:
+        message = f"{len(stale):,} images are also in another class's folder from an earlier run, such as {stale[0]}."
+        warnings.warn(f"{message} Sort into an empty folder to have each once.", LibfsWarning, stacklevel=1)
+
+
+def _same(image: Path, other: Path) -> bool:
+    return other.is_file() and filecmp.cmp(image, other, shallow=False)
 
 
 def _class_folder(root: Path, label: Any) -> Path:

@@ -1,6 +1,7 @@
 """`libfs.review`: one offline page on which to confirm and correct predictions."""
 
 import base64
+import codecs
 import hashlib
 import io
 import json
@@ -111,7 +112,7 @@ def review(
 def _read(path: Path) -> list[dict[str, Any]]:
     if not path.is_file():
         raise LibfsError(f"there is no predictions file at {path}. Write one with `libfs predict -o`.")
-    if path.suffix.lower() == ".jsonl":
+    if path.read_bytes().removeprefix(codecs.BOM_UTF8).startswith(b"{"):
         try:
             records = [json.loads(line) for line in read_text(path).split("\n") if line.strip()]
             records = [record | {"path": locate(path.parent, record["path"])} for record in records]

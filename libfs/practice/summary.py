@@ -110,7 +110,7 @@ class FitSummary:
             lines.append("This head was not cross-validated, so its confidence is not calibrated.")
         elif self.held_out is None:
             lines.append(
-                "Too few labels to cross-validate, so confidence rests on a prior. Add a second image to each class."
+                "Too few labels to cross-validate, so confidence rests on a prior. Add images or groups to each class."
             )
         else:
             lines.append(f"Cross-validated balanced accuracy: {self.held_out.balanced_accuracy}")

@@ -33,7 +33,7 @@ def _walk(folder: str, label: str, ancestors: frozenset[str]) -> Iterator[tuple[
         entries = sorted((e for e in listing if e.name[0] != "." and e.name not in _CLUTTER), key=lambda e: e.name)
     for entry in entries:
         if entry.is_dir():
-            name = unicodedata.normalize("NFC", entry.name)
+            name = unicodedata.normalize("NFC", entry.name.strip() or entry.name)
             yield from _walk(entry.path, f"{label}/{name}" if label else name, ancestors | {real})
         else:
             yield entry.path, label

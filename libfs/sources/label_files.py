@@ -19,6 +19,10 @@ _LABEL_COLUMNS = ("label", "class", "classname", "labels", "labelname", "categor
 _HEADER_SEARCH_ROWS = 30
 
 
+class NoHeaderError(LibfsError):
+    """The text is no list of images at all."""
+
+
 def read_label_file(path: Path) -> Source:
     """Paths are relative to the file. Cells stay text, so `007` and `NA` are labels like any other."""
     header, rows = _table(path)
@@ -69,7 +73,7 @@ def _table(path: Path) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
             if set(header) & set(_PATH_COLUMNS):
                 candidates.append(((not set(header) & set(_LABEL_COLUMNS), line, -len(header)), delimiter, header))
     if not candidates:
-        raise LibfsError(f"{path} has no header with a `path` column. Its first line should read `path,label`.")
+        raise NoHeaderError(f"{path} has no header with a `path` column. Its first line should read `path,label`.")
     (_, header_line, _), delimiter, header = min(candidates)
     return header, ((line, cells) for line, cells in _rows(path, text, delimiter) if line > header_line)
 

@@ -72,10 +72,20 @@ class Source:
                 f"{self.name} has {len(loose)} images beside its class folders, such as {self.path_of(loose[0])}. "
                 "Move them into a class folder or out of the way."
             )
-        splits = sorted({top for label in self.labels if (top := label.partition("/")[0]).lower() in _SPLIT_FOLDERS})
-        if len(splits) > 1 and self.kind != "CSV file":
+        splits = _split_folders(set(self.labels))
+        if splits and self.kind != "CSV file":
             raise LibfsError(
                 f"{self.name} holds {' and '.join(f'{split}/' for split in splits)}, which look like splits and not "
                 "classes. Give one of them as the source, or list the labels in a CSV file."
             )
         return self.take([i for i, label in enumerate(self.labels) if label]) if loose else self
+
+
+def _split_folders(labels: set[str]) -> list[str]:
+    """Sibling folders, at any depth, of which two or more have the names of splits."""
+    siblings: dict[str, set[str]] = {}
+    for parts in (label.split("/") for label in labels):
+        for depth, name in enumerate(parts):
+            if name.lower() in _SPLIT_FOLDERS:
+                siblings.setdefault("/".join(parts[:depth]), set()).add("/".join(parts[: depth + 1]))
+    return min((sorted(own) for own in siblings.values() if len(own) > 1), default=[])

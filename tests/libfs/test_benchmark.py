@@ -61,6 +61,16 @@ def test_a_table_of_inner_products_scores_as_the_rows_do(name, monkeypatch):
     assert np.array_equal(*scores)
 
 
+def test_a_chunk_that_does_not_fit_in_memory_is_halved():
+    class Cramped(libfs.heads.ProtoNet):
+        def solve(self, support, targets):
+            if len(support) > 2:
+                raise torch.OutOfMemoryError
+            return super().solve(support, targets)
+
+    assert np.array_equal(run(Cramped()).scores, run("protonet").scores)
+
+
 def test_a_random_classifier_repeats_on_any_number_of_workers():
     assert np.array_equal(*(run(RandomForestClassifier(3), n_jobs=jobs).scores for jobs in (1, 2)))
 

@@ -142,6 +142,19 @@ def test_the_unknown_threshold_loses_about_the_stated_share(shots):
     assert np.mean(caught) > 0.95
 
 
+@pytest.mark.parametrize("scenes", [1, 3])
+def test_bursts_among_the_labelled_images_do_not_make_every_new_image_unknown(scenes):
+    features, labels = blobs([40] * 3, 64, spread=0.5)
+    train, blocks = np.arange(120) % 40 < scenes, [Block("a", "a", 64)]
+    frames = features[train].repeat(4, 0) + 0.05 * np.random.default_rng(0).normal(size=(12 * scenes, 64))
+    count, owners = len(frames), labels[train].repeat(4)
+    examples = LabelledImages.of(frames, blocks, owners, np.arange(count), [""] * count, [bytes(32)] * count)
+    assert (
+        examples.unfamiliar(directions_of(features[~train].astype(np.float32), blocks), examples.floors(0.05)).mean()
+        < 0.1
+    )
+
+
 def test_a_known_thing_in_another_kind_of_image_is_unfamiliar_by_appearance():
     features, labels = blobs([20] * 3, 64, spread=0.7)
     features[:, 32:] = 1 + 0.1 * np.random.default_rng(0).normal(size=(60, 32))

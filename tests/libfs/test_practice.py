@@ -43,7 +43,7 @@ def test_the_working_day(cli, model, card, tiny, tmp_path):
     (tmp_path / "todo.csv").write_text(
         "path;label\n" + "".join(f"{r['path']};{r['path'].split('/')[1]}\n" for r in todo)
     )
-    assert "holds 3 labels" in cli("suggest", model, "card", "-o", "todo.csv", status=1).err
+    assert "is a label file" in cli("suggest", model, "card", "-o", "todo.csv", status=1).err
     assert "Images: 0 extracted" in cli("fit", "photos", "todo.csv", "-o", model, "--backbone", tiny[0]).err
     assert [row["label"] for row in cli("predict", model, "card/new").rows] == ["new"] * 4
 
@@ -82,6 +82,33 @@ def test_a_label_typed_in_another_spelling_is_pointed_out(cli, photos, tiny, tmp
 def test_one_image_per_class_says_that_it_cannot_calibrate(cli, tiny, tmp_path):
     write_classes(tmp_path / "set", dict.fromkeys(COLOURS, 1))
     assert "Too few labels to cross-validate" in cli("fit", "set", "-o", "m", "--backbone", tiny[0]).out
+
+
+def test_no_output_replaces_a_photo_a_model_or_labels(cli, model, card, tmp_path):
+    shutil.copy(model, "other.model")
+    (tmp_path / "torn.csv").write_text("path,label\na.jpg,fox\na.jpg,deer\n")
+    (tmp_path / "own.txt").write_text("path,species\na.jpg,fox\n")
+    for name in ("card/red/0.png", "other.model", "torn.csv", "own.txt"):
+        before = Path(name).read_bytes()
+        assert "would overwrite" in cli("predict", model, "card", "-o", name, status=1).err
+        with pytest.raises(libfs.LibfsError, match="would overwrite"):
+            libfs.save_records([{"path": "a"}], name)
+        assert Path(name).read_bytes() == before
+    for command in ("predict", "suggest") * 2:
+        cli(command, model, "card", "-o", f"{command}.csv")
+
+
+@pytest.mark.parametrize("blank", ["", None, np.nan])
+def test_a_missing_label_is_no_class(tiny, blank):
+    with pytest.raises(libfs.LibfsError, match="c.jpg has no label"):
+        libfs.FewShotClassifier(tiny).fit(["a.jpg", "b.jpg", "c.jpg"], ["fox", "deer", blank])
+
+
+def test_a_correction_survives_a_feature_file(cli, photos, tiny, tmp_path):
+    (tmp_path / "link").symlink_to(photos)
+    (tmp_path / "fix.csv").write_text("path,label\nlink/red/0.png,blue\n")
+    cli("extract", "photos", "fix.csv", "-o", "f.h5", "--backbone", tiny[0])
+    assert sorted(libfs.read_features("f.h5")[1]) == ["blue"] * 5 + ["green"] * 4 + ["red"] * 3
 
 
 def test_guesses_do_not_slip_in_as_truth(cli, model, card, tiny):
@@ -149,6 +176,12 @@ def test_no_label_leads_outside_the_folder(photos, tmp_path):
     (target / "link").symlink_to(photos)
     with pytest.raises(libfs.LibfsError, match="leads out of"):
         libfs.sort_into_folders([{"path": photos / "red/0.png", "label": "link"}], target)
+
+
+def test_an_image_left_in_another_class_by_an_earlier_sort_is_pointed_out(photos, tmp_path):
+    libfs.sort_into_folders([{"path": photos / "red/0.png", "label": "fox"}], tmp_path / "sorted")
+    with pytest.warns(libfs.LibfsWarning, match="1 images are also in another"):
+        libfs.sort_into_folders([{"path": photos / "red/0.png", "label": "marten"}], tmp_path / "sorted")
 
 
 def test_evaluate_on_a_test_source(cli, model, card, photos):

@@ -47,6 +47,7 @@ def test_linked_folders_are_followed_without_looping(tmp_path):
         (["1.jpg", "2.jpg"], "2 images but no labels"),
         (["a/1.jpg", "b/1.jpg", "loose.jpg"], "beside its class folders, such as .*loose.jpg"),
         (["train/a/1.jpg", "Test/a/1.jpg"], "Test/ and train/, which look like splits"),
+        (["set/train/a/1.jpg", "set/val/a/1.jpg"], "set/train/ and set/val/, which look like splits"),
     ],
 )
 def test_an_unclear_folder_is_refused_with_the_cause(tmp_path, names, message):

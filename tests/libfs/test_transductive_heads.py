@@ -51,13 +51,20 @@ def test_tuned_prototypes_follow_autograd(name, score, query_loss):
         loss = F.cross_entropy(0.3 * score(SUPPORT, prototypes), LABELS)
         (loss + query_loss((0.3 * score(QUERY, prototypes)).softmax(1))).backward()
         optimiser.step()
-    found = probabilities(name, exact=True, steps=15, learning_rate=0.02, temperature=0.3)
+    raw = {} if name == "finetune" else {"center": False}
+    found = probabilities(name, exact=True, steps=15, learning_rate=0.02, temperature=0.3, **raw)
     np.testing.assert_allclose(found, (0.3 * score(QUERY, prototypes)).softmax(1).detach(), atol=1e-7)
 
 
 @pytest.mark.parametrize("name", ["finetune", "tim", "transductive-finetune", "alpha-tim"])
 def test_the_span_keeps_the_untuned_answer(name):
     np.testing.assert_allclose(probabilities(name, steps=0), probabilities(name, steps=0, exact=True), atol=1e-7)
+
+
+def test_centring_is_on_support_and_queries_together():
+    support, query = (F.normalize(rows - ROWS.mean(0)) for rows in (SUPPORT, QUERY))
+    expected = (10 * cosine(query, support.view(3, 2, -1).mean(1))).softmax(1)
+    np.testing.assert_allclose(probabilities("tim", steps=0), expected, atol=1e-7)
 
 
 def rectified():
