@@ -111,7 +111,7 @@ def main() -> None:
             rows.append([f"{stop:,}", first, again, predict, f"{lookup:.3f} s"])
         print(
             Table(
-                ["images", "`extract`, hashing", "`extract -o`, rerun", "`predict`", "ten lookups"], rows
+                ["images", "extract, first reading", "extract -o, rerun", "predict", "ten lookups"], rows
             ).to_markdown()
         )
         for measure in (one_row_runs, writer_rate):
