@@ -12,6 +12,7 @@ from benchmarks.train_common import BASE, NOVEL, VALIDATION, cell, chosen, parse
 SHORT = {"queries": 5, "episodes": 6000, "halve_every": 2000, "check_every": 500}
 SHORTER = SHORT | {"episodes": 3000, "halve_every": 1000}
 MAML = SHORT | {"episodes_per_update": 1, "inner_steps": 3, "inner_rate": 0.1, "zero_classifier": True}
+ONE_STEP = MAML | {"inner_steps": 1, "inner_rate": 0.4}
 FIVE_SHOTS = {"shots": 5, "episodes": 2000, "halve_every": 700, "check_every": 1000}
 RUNS: dict[str, dict[str, Any]] = {
     "protonet": {"method": "protonet", "episodes": 4000, "check_every": 500},
@@ -25,7 +26,8 @@ RUNS: dict[str, dict[str, Any]] = {
     "baseline++": {"method": "baseline++"},
     "maml": {"method": "maml", **MAML, "episodes": 4000, "halve_every": 1500},
     "maml-first-order": {"method": "maml-first-order", **MAML},
-    "maml-5-shot": {"method": "maml", **MAML, **FIVE_SHOTS, "inner_steps": 1, "inner_rate": 0.4},
+    "maml-3-shot": {"method": "maml", **ONE_STEP, "shots": 3, "episodes": 5000, "check_every": 1250},
+    "maml-5-shot": {"method": "maml", **ONE_STEP, **FIVE_SHOTS},
     "maml-first-order-5-shot": {"method": "maml-first-order", **MAML, **FIVE_SHOTS},
 }
 
