@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from libfs.atomic import write_bytes
 from libfs.cli import options
 from libfs.cli.output import say, show, tallied
 from libfs.errors import LibfsError
@@ -130,11 +129,12 @@ def compare(
     from libfs.episodes.protocol import Protocol
     from libfs.extractors.naming import describe
     from libfs.features import Tally, choose_backbones
+    from libfs.figures import plot_format
     from libfs.training.evaluation import Entrants
 
     options.check_outputs([json_file, csv_file, markdown, latex, plot], [*sources, classes, *(learners or ())])
     if plot:
-        plots.plot_format(plot)
+        plot_format(plot)
     opened = [select_source(source, classes) for source in sources]
     fewest = min(len(set(source.labels)) for source in opened)
     protocol = Protocol(ways or [n for n in (5, 20, 40) if n <= fewest] or 5, shots or (1, 5), queries, episodes, seed)
@@ -190,10 +190,11 @@ def analyze(
     """
     from libfs.episodes import analysis, plots
     from libfs.episodes.data import select_source
+    from libfs.figures import plot_format
 
     options.check_outputs([json_file, markdown, plot], [*sources, classes])
     if plot:
-        plots.plot_format(plot)
+        plot_format(plot)
     opened = [select_source(source, classes) for source in sources]
     count = max(2, min(40, *(len(set(source.labels)) for source in opened))) if ways is None else ways
     names = options.backbone_names(library, backbones)
@@ -207,8 +208,10 @@ def analyze(
         settings=settings,
     )
     show(repr(found))
-    _write(json_file, found.to_json)
-    _write(markdown, lambda: "\n".join(f"{title}\n\n{table.to_markdown()}" for title, table in found.tables().items()))
+    write_text(json_file, found.to_json)
+    write_text(
+        markdown, lambda: "\n".join(f"{title}\n\n{table.to_markdown()}" for title, table in found.tables().items())
+    )
     if plot:
         plots.plot_analysis(found, plot)
 
@@ -257,12 +260,7 @@ def _publish(
     report: "Report", json_file: Path | None, csv_file: Path | None, markdown: Path | None, latex: Path | None
 ) -> None:
     show(report.table().to_text())
-    _write(json_file, report.to_json)
-    _write(csv_file, report.to_csv)
-    _write(markdown, report.to_markdown)
-    _write(latex, report.to_latex)
-
-
-def _write(path: Path | None, render: Callable[[], str]) -> None:
-    if path:
-        write_bytes(path, render().encode("utf-8", "surrogateescape"))
+    write_text(json_file, report.to_json)
+    write_text(csv_file, report.to_csv)
+    write_text(markdown, report.to_markdown)
+    write_text(latex, report.to_latex)

@@ -58,6 +58,7 @@ def train(
     """
     from libfs.episodes import plots
     from libfs.features import Tally
+    from libfs.figures import plot_format
     from libfs.training.api import train as run
     from libfs.training.catalog import method_entry
     from libfs.training.recipe import check_request
@@ -65,7 +66,7 @@ def train(
     weights = [name.rpartition("=")[2] for name in backbones or () if Path(name.rpartition("=")[2]).is_file()]
     options.check_outputs([output, plot], [*sources, *(val_sources or ()), classes, val_classes, *weights])
     if plot:
-        plots.plot_format(plot)
+        plot_format(plot)
     recipe: dict[str, Any] = {"ways": ways, "shots": shots, "queries": queries, "episodes": episodes, "epochs": epochs}
     recipe |= {"learning_rate": learning_rate, "stages": stages, "size": size, "crop": crop}
     recipe |= {"augment": augment, "rotate": rotate, "seed": seed}

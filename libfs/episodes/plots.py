@@ -1,39 +1,17 @@
 """Figures for `compare`, `analyze` and `train`."""
 
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Mapping
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from libfs.atomic import atomic_write
 from libfs.episodes.analysis import Analysis
 from libfs.episodes.comparison import BEST, FULL, HARD, SOFT, WORST, Comparison
 from libfs.episodes.results import Result
-from libfs.errors import LibfsError
+from libfs.figures import drawing
 from libfs.training.catalog import METHODS
 from libfs.training.learner import Learner
-
-
-def plot_format(path: str | os.PathLike[str]) -> str:
-    if (kind := Path(path).suffix.lower()[1:]) not in ("png", "svg", "pdf"):
-        raise LibfsError(f"cannot draw to {path}: its name must end in .png, .svg or .pdf.")
-    return kind
-
-
-@contextmanager
-def drawing(path: str | os.PathLike[str], width: float, height: float) -> Iterator[Figure]:
-    """A figure that is saved when the block ends. Names on it stay text, dollar signs included."""
-    style = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
-    with matplotlib.rc_context(style):  # type: ignore[arg-type]
-        figure = Figure((width, height), dpi=110, layout="constrained")
-        yield figure
-        with atomic_write(path) as file:
-            figure.savefig(file, format=plot_format(path))
 
 
 def plot_comparison(comparison: Comparison, path: str | os.PathLike[str]) -> None:

@@ -4,6 +4,7 @@ import logging
 import os
 import pickle
 import sys
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
@@ -27,6 +28,7 @@ _RETRIES = 3
 _PLACEMENT_SECONDS = 600
 _CPU_BLOCK, _GPU_BLOCK = 32, 512
 _CPUS_PER_GPU = 8
+_UNLESS_SET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_BACKEND_LOG_LEVEL": "fatal"}
 _LOOPBACK = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 
 
@@ -158,6 +160,8 @@ def _dataset(ray: Any, tasks: dict[int, bytes], backbones: Sequence[Backbone], s
     context = dataset.context
     context.enable_progress_bars = context.print_on_execution_start = False
     context.wait_for_min_actors_s = _PLACEMENT_SECONDS
+    # Ray 2.61 deprecates the only way that it offers to bound retries, which are endless by default.
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
     return dataset.map_batches(
         _Actor,
         fn_constructor_args=(backbones, settings, threads),
@@ -172,7 +176,7 @@ def _dataset(ray: Any, tasks: dict[int, bytes], backbones: Sequence[Backbone], s
 
 
 def _initialised(address: str, stack: ExitStack) -> Any:
-    environment = {"RAY_USAGE_STATS_ENABLED": os.environ.get("RAY_USAGE_STATS_ENABLED", "0")}
+    environment = {name: os.environ.get(name, value) for name, value in _UNLESS_SET.items()}
     if not ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
         stack.enter_context(mock.patch.dict(os.environ, environment | ({_LOOPBACK: "0"} if address == "local" else {})))
     try:

@@ -65,7 +65,7 @@ class AutoTransductive(Auto):
     def of(cls, fitted: Auto) -> "AutoTransductive":
         """The same fit, which both heads share."""
         head = cls()
-        vars(head).update(vars(fitted))
+        head.__dict__.update(fitted.__dict__)
         return head
 
     def logits(self, state: AutoState, query: Tensor) -> Tensor:
