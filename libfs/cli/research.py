@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from libfs.cli import options
-from libfs.cli.output import say, show, tallied
+from libfs.cli.output import say, show, tallied, write_text
 from libfs.errors import LibfsError
 
 if TYPE_CHECKING:
