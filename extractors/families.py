@@ -184,7 +184,9 @@ def _transformer(model: Any, target: Target) -> Stages:
         def run(x: Tensor) -> Tensor:
             q, k, v = project(normalise(x)).unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
             if plain_attention:
-                mixed = (q @ k.contiguous().mT).softmax(-1) @ v
+                # The softmax ignores the keys' mean, and without it the scores lose less to rounding.
+                k = k.contiguous()
+                mixed = (q @ k.sub_(k.mean(2, keepdim=True)).mT).softmax(-1) @ v
             else:
                 mixed = F.scaled_dot_product_attention(q, k, v, scale=1.0)
             x = merge(mixed.transpose(1, 2).flatten(2), x)

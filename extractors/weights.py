@@ -27,10 +27,11 @@ def downloaded_file(backbone: Backbone) -> Path | None:
 def fetch(backbone: Backbone) -> Path:
     if path := downloaded_file(backbone):
         return path
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url
 
     repository = _repository(backbone)
     try:
+        get_hf_file_metadata(hf_hub_url(repository, _FILE_NAME))  # fails at once offline, where a download retries
         return Path(hf_hub_download(repository, _FILE_NAME))
     except Exception as error:  # the hub client lets its HTTP library's own errors through
         name = backbone.name
