@@ -186,7 +186,8 @@ def _transformer(model: Any, target: Target) -> Stages:
             if plain_attention:
                 # The softmax ignores the keys' mean, and without it the scores lose less to rounding.
                 k = k.contiguous()
-                mixed = (q @ k.sub_(k.mean(2, keepdim=True)).mT).softmax(-1) @ v
+                scores = q @ k.sub_(k.mean(2, keepdim=True)).mT
+                mixed = torch.softmax(scores, -1, out=scores) @ v
             else:
                 mixed = F.scaled_dot_product_attention(q, k, v, scale=1.0)
             x = merge(mixed.transpose(1, 2).flatten(2), x)

@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from libfs.extractors.network import Network
 
 
+# Past this many pixels in one pass, activations outgrow the allocator's free lists, and each costs page faults.
+_CPU_PASS_PIXELS = 4 * 224**2
+
+
 class Job(NamedTuple):
     """An encoded or RGB image, and the positions of the backbones to run on it."""
 
@@ -62,7 +66,7 @@ class Runner(ExitStack):
         raise NotImplementedError
 
     def _forward(self, position: int, pixels: list[np.ndarray]) -> np.ndarray:
-        return self.networks[position](torch.from_numpy(np.stack(pixels))).numpy()
+        raise NotImplementedError
 
     def _prepare(self, job: Job) -> Pixels:
         """Decode once, and render once for each different view."""
@@ -102,7 +106,7 @@ class CpuRunner(Runner):
         self, backbones: Sequence[Backbone], target: Target, max_pixels: int, batch_size: int | None, images: int
     ) -> None:
         super().__init__(backbones, target, max_pixels)
-        self.workers = stream_count(images)
+        self.workers, self.asked_size = stream_count(images), batch_size
         self.batch_size = batch_size or max(1, min(4, images // self.workers))
         if self.workers > 1:
             self.streams = self.enter_context(cpu_streams(self.workers))
@@ -112,6 +116,12 @@ class CpuRunner(Runner):
             return self._run([self._prepare(job) for job in jobs])
 
         return self.streams.submit(work).result if self.workers > 1 else work
+
+    def _forward(self, position: int, pixels: list[np.ndarray]) -> np.ndarray:
+        size = self.asked_size or max(1, _CPU_PASS_PIXELS // self.backbones[position].view.size ** 2)
+        return torch.cat(
+            [self.networks[position](part) for part in torch.from_numpy(np.stack(pixels)).split(size)]
+        ).numpy()
 
 
 class GpuRunner(Runner):

@@ -11,7 +11,7 @@ from torch import Tensor
 from libfs.blocks import Block, block_slices
 
 TINY = 1e-12
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities()["architecture"] == "x86_64"
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("architecture") == "x86_64"
 # About the length of one CNN's pooled vector, which the papers' settings were chosen for.
 _TYPICAL_NORM = 30.0
 
