@@ -95,6 +95,7 @@ def ablation(folders: list[str]) -> None:
         "default, mlp": (default, "mlp"),
         "fast, auto": (partial(data_of, library="fast"), "auto"),
         "five CNNs, auto": (partial(data_of, library="five CNNs"), "auto"),
+        "five CNNs, mlp in the span": (partial(data_of, library="five CNNs"), "mlp"),
     }
     rows = [[name, *(f"{r:.3f}" for r in error_ratios(folders, *own))] for name, own in variants.items()]
     publish(["variant", "1 shot", "5 shots"], rows)
