@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 
 from libfs.atomic import atomic_write
-from libfs.cache.shards import HDF5_VERSIONS, KEY_BYTES
+from libfs.cache.shards import HDF5_VERSIONS, key_array
 from libfs.errors import LibfsError
 
 FORMAT = "libfs-features"
@@ -85,9 +85,9 @@ def write_feature_file(
                 index = {
                     "paths": _to_text(paths),
                     "labels": _to_text(labels),
-                    "keys": _to_bytes(keys).reshape(-1, KEY_BYTES),
+                    "keys": key_array(keys),
                 }
-                index |= {f"attachments/{name}": _to_bytes([data]) for name, data in attachments.items()}
+                index |= {f"attachments/{name}": np.frombuffer(data, np.uint8) for name, data in attachments.items()}
                 index["metadata"] = _to_text([json.dumps(metadata | {"features_sha256": digest.hexdigest()})])
                 for name, data in index.items():
                     file.create_dataset(name, data=data, fletcher32=True)
@@ -193,10 +193,6 @@ def _to_text(strings: Sequence[str]) -> np.ndarray:
 
 def _from_text(array: np.ndarray) -> list[str]:
     return [value.decode("utf-8", "surrogateescape") for value in array.tolist()]
-
-
-def _to_bytes(parts: Sequence[bytes]) -> np.ndarray:
-    return np.frombuffer(b"".join(parts), np.uint8)
 
 
 def _index_digest(index: Mapping[str, np.ndarray]) -> str:

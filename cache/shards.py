@@ -4,7 +4,7 @@ import io
 import re
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -27,6 +27,10 @@ class DamagedShardError(Exception):
 
 def is_shard(name: str) -> bool:
     return _NAME.fullmatch(name) is not None
+
+
+def key_array(keys: Sequence[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(keys), np.uint8).reshape(len(keys), KEY_BYTES)
 
 
 def write_shard(folder: Path, keys: np.ndarray, rows: np.ndarray, description: str) -> Path:

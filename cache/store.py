@@ -12,6 +12,7 @@ from platformdirs import user_cache_path
 
 from libfs.atomic import TEMPORARY_SUFFIX
 from libfs.cache import shards
+from libfs.cache.shards import key_array
 from libfs.errors import LibfsError, LibfsWarning
 
 SHARD_BYTES = 2**26
@@ -186,10 +187,6 @@ class RowStore:
             if isinstance(error, shards.DamagedShardError):
                 with suppress(OSError):
                     path.unlink()
-
-
-def key_array(keys: Sequence[bytes]) -> np.ndarray:
-    return np.frombuffer(b"".join(keys), np.uint8).reshape(len(keys), shards.KEY_BYTES)
 
 
 def _prefixes(keys: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from libfs.blocks import Block
@@ -104,6 +104,10 @@ class Backbone:
         """Equal for backbones whose features are interchangeable, whatever their precision or device."""
         outputs = [(o.stage, o.grid, o.channels, o.pooling, o.window, o.attended, o.power) for o in self.outputs]
         return _hash([self.architecture, self.digest, asdict(self.view), outputs])
+
+    def without_draft(self) -> "Backbone":
+        """Decoding large JPEGs at full size."""
+        return replace(self, view=replace(self.view, draft=False))
 
     def fingerprint(self, precision: str) -> str:
         """Covers everything that changes the stored features."""

@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from libfs import heads
 from libfs.cache.feature_file import Rows
-from libfs.cache.store import key_array
+from libfs.cache.shards import key_array
 from libfs.errors import LibfsError
 from libfs.extraction import extract
 from libfs.extractors.backbone import Backbone, blocks_of
@@ -23,9 +23,10 @@ from libfs.heads import Ensemble, Head
 from libfs.heads.calibration import inseparable_units
 from libfs.images import as_images, name_of
 from libfs.model_file import read_model, write_model
-from libfs.practice.answers import UNKNOWN_LOSS, Record, records
+from libfs.practice.answers import UNKNOWN_LOSS, records
 from libfs.practice.examples import LabelledImages
-from libfs.practice.labels import Change, check_training_size, groups_of, latest_labels, without_unfilled
+from libfs.practice.labels import Change, check_training_size, groups_of, latest_labels, read_groups, without_unfilled
+from libfs.practice.outputs import Record
 from libfs.practice.summary import FitSummary
 from libfs.sources import Source, read_sources
 from libfs.training.learner import Learner, LearnerLike, load_learner
@@ -76,10 +77,10 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         `group_by` names a CSV column of groups. With the default library, a feature file decides the backbones.
         """
         opened = without_unfilled(read_sources(sources))
-        groups_of([], opened, group_by)  # refuses a wrong column before the extraction
+        known_groups = read_groups(opened, group_by)
         backbones = self._checked_backbones([label for source in opened for label in source.labelled().labels], opened)
         rows, changes = latest_labels([load_labelled([source], backbones, self.settings, tally) for source in opened])
-        return self._fit_rows(rows, backbones, groups_of(rows.paths, opened, group_by), changes)
+        return self._fit_rows(rows, backbones, groups_of(rows.paths, known_groups), changes)
 
     def _checked_backbones(self, labels: Sequence[Any], sources: Sequence[Source]) -> tuple[Backbone, ...]:
         """Whatever can be refused is refused here, before the extraction."""

@@ -1,7 +1,7 @@
 """Images to features, as a scikit-learn transformer."""
 
 import os
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 from libfs.blocks import Block
 from libfs.errors import unknown_name
 from libfs.extraction import Extracted, Settings, extract
-from libfs.extractors.backbone import Backbone, blocks_of
+from libfs.extractors.backbone import blocks_of
 from libfs.extractors.decoding import MAX_PIXELS
 from libfs.extractors.naming import BackboneNames, describe
 from libfs.extractors.weights import pin
@@ -82,7 +82,7 @@ class FeatureExtractor(TransformerMixin, ImageEstimator):
         if on_error not in ("raise", "skip"):
             raise unknown_name("on_error", on_error, ["raise", "skip"])
         listed = as_images(images)
-        backbones = [pin(self._with_draft(backbone)) for backbone in describe(self.backbones)]
+        backbones = [pin(backbone if self.draft else backbone.without_draft()) for backbone in describe(self.backbones)]
         features = np.empty((len(listed), sum(backbone.width for backbone in backbones)), np.float32)
         positions: list[int] = []
         keys: list[bytes] = []
@@ -98,9 +98,6 @@ class FeatureExtractor(TransformerMixin, ImageEstimator):
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         return np.array([f"{block.name}:{i}" for block in self.blocks for i in range(block.width)], dtype=object)
-
-    def _with_draft(self, backbone: Backbone) -> Backbone:
-        return backbone if self.draft else replace(backbone, view=replace(backbone.view, draft=False))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

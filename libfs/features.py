@@ -37,6 +37,10 @@ class Tally:
     reused: int = 0
     skipped: list[str] = field(default_factory=list)
 
+    def skip(self, place: str, reason: str) -> None:
+        self.skipped.append(place)
+        self.report(f"Skipped {place}: {reason}.")
+
 
 def read_features(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray, tuple[Block, ...]]:
     """The float32 features [n, d], labels [n] and blocks of a file written by `libfs extract`."""
@@ -182,8 +186,7 @@ def _extracted_rows(
             tally.computed += part.computed
             tally.reused += len(part.positions) - part.computed
             for position, reason in part.skipped.items():
-                tally.skipped.append(Source.place_of(*origin(position)))
-                tally.report(f"Skipped {tally.skipped[-1]}: {reason}.")
+                tally.skip(Source.place_of(*origin(position)), reason)
         origins = [origin(position) for position in part.positions]
         yield Rows([s.path_of(i) for s, i in origins], [s.labels[i] for s, i in origins], part.keys, part.features)
 

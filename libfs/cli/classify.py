@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -38,7 +38,7 @@ def extract(
     opened = [read_source(source) for source in sources]
     chosen = choose_backbones(options.backbone_names(library, backbones), opened)
     if not draft:
-        chosen = tuple(replace(backbone, view=replace(backbone.view, draft=False)) for backbone in chosen)
+        chosen = tuple(backbone.without_draft() for backbone in chosen)
     with tallied() as tally:
         if output is None:
             for _ in stream_rows(opened, chosen, settings, tally):

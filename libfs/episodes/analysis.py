@@ -147,7 +147,7 @@ def analyze(
 
 def davies_bouldin(features: Tensor, classes: Classes) -> float:
     """Chen et al.'s form, in which a class's spread is the root-mean-square distance to its mean."""
-    members = [features[rows] for rows in np.split(classes.rows, classes.starts[1:])]
+    members = [features[rows] for rows in classes.members()]
     means = torch.stack([own.mean(0) for own in members]).double()
     spreads = torch.stack([own.var(0, correction=0).sum().sqrt() for own in members]).double()
     ratios = (spreads[:, None] + spreads) / torch.cdist(means, means).clamp_min(1e-12)
@@ -177,7 +177,7 @@ def _importance(
     one_shot: bool,
     progress: Progress,
 ) -> np.ndarray:
-    members = np.split(classes.rows, classes.starts[1:])
+    members = classes.members()
 
     def solve(seed: tuple[int, ...]) -> np.ndarray:
         random = np.random.default_rng(seed)

@@ -85,9 +85,10 @@ def score(
 ) -> Report:
     """Score each named head on its own rows of the same images. `notes` join the report's settings."""
     first, results = contenders[0][2], []
+    for _, _, data in contenders:
+        check_same_images(first, data)
     for record, drawn in protocol.draw(first):
         for name, head, data in contenders:
-            check_same_images(first, data)
             rows, started = data.on(settings.device), time.perf_counter()
             with Progress(name, protocol.episodes, "episodes", settings.progress) as bar:
                 if isinstance(head, Head):

@@ -36,6 +36,9 @@ class Classes:
         self.rows = np.argsort(indices, kind="stable")
         self.starts = np.cumsum(self.sizes) - self.sizes
 
+    def members(self) -> list[np.ndarray]:
+        return np.split(self.rows, self.starts[1:])
+
     def require(self, ways: int, images: int, need: str, advice: str) -> None:
         if len(self.names) < ways:
             raise LibfsError(f"{ways}-way episodes need {ways} classes, but there are {len(self.names)}.")

@@ -13,11 +13,11 @@ from libfs.extractors.backbone import blocks_of
 from libfs.features import widen
 from libfs.heads import Head
 from libfs.practice.examples import directions_of
+from libfs.practice.outputs import Record
 
 if TYPE_CHECKING:
     from libfs.classifier import FewShotClassifier
 
-Record = dict[str, Any]
 UNKNOWN_LOSS = 0.05
 
 

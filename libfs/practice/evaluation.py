@@ -1,20 +1,19 @@
 """`libfs.evaluate`: a model against labelled images."""
 
 import os
-from collections import Counter
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 
-from libfs.cache.store import key_array
+from libfs.cache.shards import key_array
 from libfs.classifier import FewShotClassifier, fit_head
 from libfs.errors import LibfsError
 from libfs.features import Tally, load_labelled, stream_rows, with_labels
 from libfs.heads.calibration import assign_folds, inseparable_units
 from libfs.heads.estimator import check_class_count
 from libfs.practice.answers import probabilities_for
-from libfs.practice.labels import groups_of
+from libfs.practice.labels import Groups, groups_of, read_groups
 from libfs.practice.scores import Evaluation
 from libfs.sources import Source, read_source
 
@@ -32,13 +31,11 @@ def evaluate(
     `group_by` names a CSV column, such as a camera, whose groups stay whole in folds and in intervals.
     """
     opened = read_source(source)
-    groups_of([], [opened], group_by)  # refuses a wrong column before the extraction
-    return (
-        _cross_validate(model, opened, cv, group_by, tally) if cv is not None else _test(model, opened, group_by, tally)
-    )
+    groups = read_groups([opened], group_by)
+    return _test(model, opened, groups, tally) if cv is None else _cross_validate(model, opened, cv, groups, tally)
 
 
-def _test(model: FewShotClassifier, source: Source, group_by: str | None, tally: Tally | None) -> Evaluation:
+def _test(model: FewShotClassifier, source: Source, groups: Groups | None, tally: Tally | None) -> Evaluation:
     labelled = with_labels(source)
     known = [str(name) for name in model.classes_]
     if not set(known) & set(labelled.labels):
@@ -65,19 +62,19 @@ def _test(model: FewShotClassifier, source: Source, group_by: str | None, tally:
         )
     positions = {name: position for position, name in enumerate(known + strangers)}
     truth = np.array([positions[label] for label in labels])
-    units = inseparable_units(key_array(keys), groups_of(paths, [source], group_by))
+    units = inseparable_units(key_array(keys), groups_of(paths, groups))
     return Evaluation(known + strangers, truth, np.array(predicted), np.array(confidence), units, notes)
 
 
 def _cross_validate(
-    model: FewShotClassifier, source: Source, most: int, group_by: str | None, tally: Tally | None
+    model: FewShotClassifier, source: Source, most: int, groups: Groups | None, tally: Tally | None
 ) -> Evaluation:
     if most < 2:
         raise LibfsError(f"cross-validation needs at least 2 folds, not {most}.")
     check_class_count(set(source.labelled().labels))
     rows = load_labelled([source], model.backbones_, model.settings, tally)
     classes, truth = np.unique(rows.labels, return_inverse=True)
-    units = inseparable_units(key_array(rows.keys), groups_of(rows.paths, [source], group_by))
+    units = inseparable_units(key_array(rows.keys), groups_of(rows.paths, groups))
     folds = assign_folds(truth, units, most)
     predicted, confidence = np.full(len(truth), -1), np.zeros(len(truth))
     for fold in range(folds.max() + 1):
@@ -90,13 +87,13 @@ def _cross_validate(
     tested = predicted >= 0
     if not tested.any():
         raise LibfsError(
-            f"cross-validation needs classes of two or more {'groups' if group_by else 'images'}, "
+            f"cross-validation needs classes of two or more {'groups' if groups else 'images'}, "
             f"and {source.name} has none."
         )
     notes = [f"Cross-validated on {folds.max() + 1} folds."]
     if left := sorted(set(classes[truth[~tested]])):
         notes.append(f"Not tested, for want of a second image or group: {', '.join(left)}.")
-    if copies := sum(count - 1 for count in Counter(rows.keys).values()):
+    if copies := len(rows.keys) - len(set(rows.keys)):
         notes.append(f"{copies:,} images are exact copies of others, and were kept in the same fold.")
     return Evaluation(classes.tolist(), truth[tested], predicted[tested], confidence[tested], units[tested], notes)
 

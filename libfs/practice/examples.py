@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from libfs.blocks import Block
-from libfs.cache.store import key_array
+from libfs.cache.shards import key_array
 from libfs.errors import LibfsError
 from libfs.heads.geometry import inner, unit_blocks
 

@@ -23,6 +23,13 @@ class Change(NamedTuple):
     after: str
 
 
+class Groups(NamedTuple):
+    """A column of the CSV sources, with its value by each image's real path."""
+
+    column: str
+    by_path: dict[str, str]
+
+
 def latest_labels(parts: Sequence[Rows]) -> tuple[Rows, list[Change]]:
     """The sources' rows joined. An image, known by its content, counts only in the last source that has it."""
     if len(parts) == 1:
@@ -65,8 +72,8 @@ def check_training_size(labels: Sequence[Any]) -> int:
     return len(classes)
 
 
-def groups_of(paths: Sequence[str], sources: Sequence[Source], column: str | None) -> list[str] | None:
-    """Each path's value in a column of the CSV sources. An image without one is a group of its own."""
+def read_groups(sources: Sequence[Source], column: str | None) -> Groups | None:
+    """Needs no features, so a wrong column is refused before the extraction."""
     if column is None:
         return None
     listed = [(source, values) for source in sources if (values := source.column(column)) is not None]
@@ -82,6 +89,14 @@ def groups_of(paths: Sequence[str], sources: Sequence[Source], column: str | Non
         for i, value in enumerate(values)
         if value
     }
-    if loose := sum(os.path.realpath(path) not in known for path in paths):
+    return Groups(column, known)
+
+
+def groups_of(paths: Sequence[str], groups: Groups | None) -> list[str] | None:
+    """Each path's group. An image without one is a group of its own."""
+    if groups is None:
+        return None
+    (column, known), real = groups, [os.path.realpath(path) for path in paths]
+    if loose := sum(path not in known for path in real):
         warnings.warn(f"{loose:,} images have no {column}, so each is a group of its own.", LibfsWarning, stacklevel=1)
-    return [f"group {known[full]}" if full in known else f"image {full}" for full in map(os.path.realpath, paths)]
+    return [f"group {known[path]}" if path in known else f"image {path}" for path in real]

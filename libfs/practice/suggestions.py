@@ -12,7 +12,8 @@ from libfs.classifier import FewShotClassifier
 from libfs.errors import LibfsError
 from libfs.features import Tally, stream_rows
 from libfs.heads.geometry import inner
-from libfs.practice.answers import Record, answer
+from libfs.practice.answers import answer
+from libfs.practice.outputs import Record
 from libfs.sources import read_sources
 
 MOST_SUGGESTIONS = 2000

@@ -126,5 +126,4 @@ class ImagePool:
 def _skip(place: str, reason: str, tally: Tally | None) -> None:
     if tally is None:
         raise UnreadableImageError(f"cannot read {place}: {reason}.")
-    tally.skipped.append(place)
-    tally.report(f"Skipped {place}: {reason}.")
+    tally.skip(place, reason)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from libfs.episodes.data import ClassNames, select_rows
 from libfs.errors import LibfsError
 from libfs.heads.estimator import check_class_count
-from libfs.sources import Source, read_source
+from libfs.sources import Source, read_sources
 
 SourceLike = str | os.PathLike[str] | Source
 Sources = SourceLike | Sequence[SourceLike]
@@ -38,8 +38,7 @@ def split(
 
 
 def _open(sources: Sources) -> list[Source]:
-    listed = [sources] if isinstance(sources, str | os.PathLike | Source) else sources
-    return [read_source(source).labelled() for source in listed]
+    return [source.labelled() for source in read_sources(sources)]
 
 
 def _labels(sources: Sequence[Source]) -> set[str]:
