@@ -92,9 +92,14 @@ LIBRARIES: dict[str, tuple[Backbone, ...]] = {
 MEMBERS: dict[str, Backbone] = BACKBONES | {member.name: member for own in LIBRARIES.values() for member in own}
 
 
+def is_catalogued(backbone: Backbone) -> bool:
+    """Whether the architecture is known without importing timm."""
+    return any(backbone.architecture == known.architecture for known in BACKBONES.values())
+
+
 def licence(backbone: Backbone) -> str:
     """The licence field that timm gives these weights."""
-    if any(backbone.architecture == known.architecture for known in BACKBONES.values()):
+    if is_catalogued(backbone):
         return "BSD-3-Clause" if re.match(r"resnet\d", backbone.architecture) else "Apache-2.0"
     import timm
 

@@ -1,17 +1,20 @@
 """Inference-only layers that do a product, a sum and an activation in one oneDNN call on the CPU."""
 
-import platform
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
+
+from libfs.streams import HAS_ONEDNN
 
 Step = Callable[[Tensor], Tensor]
 
 _ACTIVATIONS: dict[str, Step] = {"none": lambda x: x, "relu": torch.relu_, "gelu": F.gelu}
+# Leaves room below float32's limit of 2¹²⁸ for the product with the values.
+_LARGEST_TOTAL = 2.0**110
 
 
 @dataclass(frozen=True)
@@ -24,9 +27,8 @@ class Target:
     @property
     def onednn(self) -> bool:
         return (
-            self.device.type == "cpu"
-            and torch.backends.mkldnn.is_available()
-            and platform.machine().lower() in ("x86_64", "amd64")
+            HAS_ONEDNN
+            and self.device.type == "cpu"
             and self.dtype != torch.float16
             and (self.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
         )
@@ -35,28 +37,13 @@ class Target:
         return tensor.detach().to(self.device, self.dtype)
 
 
-def affine_of(norm: nn.BatchNorm2d) -> tuple[Tensor, Tensor]:
-    """The scale and shift, each [channels], that a batch norm applies in eval mode."""
-    assert norm.running_var is not None and norm.running_mean is not None
-    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
-    return scale, norm.bias - norm.running_mean * scale
-
-
 class Conv:
-    """activation(conv(x) + residual), with the padding, stride and groups of the layer `like`."""
+    """activation(conv(x) + residual), padded by half the kernel."""
 
     def __init__(
-        self,
-        weight: Tensor,
-        bias: Tensor,
-        target: Target,
-        activation: str = "none",
-        like: nn.Conv2d | None = None,
-        groups: int = 1,
+        self, weight: Tensor, bias: Tensor, target: Target, activation: str = "none", stride: int = 1, groups: int = 1
     ) -> None:
-        self.geometry: tuple[Any, ...] = ((0, 0), (1, 1), (1, 1), groups)
-        if like is not None:
-            self.geometry = (like.padding, like.stride, like.dilation, like.groups)
+        self.geometry = ((weight.shape[-1] // 2,) * 2, (stride, stride), (1, 1), groups)
         self.activation = activation
         self.onednn = target.onednn
         self.bias = target.put(bias)
@@ -77,12 +64,6 @@ class Conv:
         return torch.ops.mkldnn._convolution_pointwise_.binary(
             residual, *arguments, "add", 1.0, self.activation, [], ""
         )
-
-
-def fuse(conv: nn.Conv2d, norm: nn.BatchNorm2d, target: Target, activation: str = "none") -> Conv:
-    """A convolution without bias, with the batch norm that follows it folded in."""
-    scale, shift = affine_of(norm)
-    return Conv(conv.weight * scale[:, None, None, None], shift, target, activation, like=conv)
 
 
 def rectifier(scale: Tensor, shift: Tensor, target: Target) -> Step:
@@ -110,3 +91,34 @@ class Linear:
         if residual is None:
             return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, self.activation, [], "none")
         return torch.ops.mkldnn._linear_pointwise.binary(x, residual, self.weight, self.bias, "add")
+
+
+def max_pool(x: Tensor) -> Tensor:
+    """A 3 x 3 max pool of stride 2 over rectified values."""
+    if not x.is_cpu or x.shape[2] % 2 or x.shape[3] % 2:
+        return F.max_pool2d(x, 3, 2, 1)
+    # Non-negative floats sort as their bits do, and torch's CPU pool spends most of its time on indices.
+    bits = x.view(torch.int16 if x.element_size() == 2 else torch.int32)
+    rows = torch.maximum(bits[:, :, ::2], bits[:, :, 1::2])
+    torch.maximum(rows[:, :, 1:], bits[:, :, 1:-1:2], out=rows[:, :, 1:])
+    cells = torch.maximum(rows[..., ::2], rows[..., 1::2])
+    torch.maximum(cells[..., 1:], rows[..., 1:-1:2], out=cells[..., 1:])
+    return cells.view(x.dtype)
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, target: Target) -> Tensor:
+    """Average v [b, heads, n, w] with weights of 2 to the power q kᵀ, giving [b, queries, heads w]."""
+    # torch's fused CPU attention is fast in bfloat16 with AMX only. Elsewhere two plain products win.
+    if not target.onednn or torch.cpu.get_capabilities().get("amx_bf16"):
+        return F.scaled_dot_product_attention(q, k, v, scale=math.log(2)).transpose(1, 2).flatten(2)
+    # Centred keys give every row of scores a mean of 0. They lose less to rounding and cannot all underflow,
+    # so the softmax needs its passes for their maximum only when one overflows.
+    k = k.contiguous()
+    k -= k.mean(2, keepdim=True)
+    weights = (q @ k.mT).exp2_()
+    totals = weights.sum(-1, keepdim=True)
+    if totals.max() > _LARGEST_TOTAL:
+        scores = q @ k.mT
+        weights = scores.sub_(scores.amax(-1, keepdim=True)).exp2_()
+        totals = weights.sum(-1, keepdim=True)
+    return (weights @ v).div_(totals).transpose(1, 2).flatten(2)

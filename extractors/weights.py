@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from libfs.errors import LibfsError
 from libfs.extractors.backbone import Backbone
-from libfs.extractors.catalog import BACKBONES
+from libfs.extractors.catalog import is_catalogued
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -95,8 +95,8 @@ def _as_safetensors(backbone: Backbone, path: Path) -> bytes:
 
 
 def _repository(backbone: Backbone) -> str:
-    if any(known.architecture == backbone.architecture for known in BACKBONES.values()):
-        return f"timm/{backbone.architecture}"  # spares cached runs the import of timm
+    if is_catalogued(backbone):
+        return f"timm/{backbone.architecture}"
     import timm
 
     return timm.get_pretrained_cfg(backbone.architecture).hf_hub_id or f"timm/{backbone.architecture}"

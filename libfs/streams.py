@@ -1,4 +1,4 @@
-"""Worker threads that divide torch's cores among them."""
+"""The processor as torch offers it: its fast library, and worker threads that divide its cores among them."""
 
 import threading
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import torch
 
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("architecture") == "x86_64"
 # More streams than this queue for the interpreter lock, and each holds a batch's working memory.
 _MAX_STREAMS = 8
 

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from libfs.blocks import Block, block_slices
+from libfs.streams import HAS_ONEDNN
 
 TINY = 1e-12
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.cpu.get_capabilities().get("architecture") == "x86_64"
 # About the length of one CNN's pooled vector, which the papers' settings were chosen for.
 _TYPICAL_NORM = 30.0
 
@@ -45,7 +45,7 @@ def inner(rows: Tensor, others: Tensor) -> Tensor:
 def _suits_onednn(rows: Tensor, others: Tensor) -> bool:
     """On AMD processors, oneDNN does large products at over twice the speed of torch's usual library."""
     return (
-        _HAS_ONEDNN
+        HAS_ONEDNN
         and rows.is_cpu
         and rows.dtype == others.dtype == torch.float32
         and rows.shape[:-2] == others.shape[:-2]

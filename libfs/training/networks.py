@@ -13,8 +13,8 @@ from torch import nn
 from libfs.errors import LibfsError
 from libfs.extractors import scratch
 from libfs.extractors.backbone import PIXELS, Backbone, Output, View
+from libfs.extractors.models import load_model
 from libfs.extractors.naming import BackboneNames
-from libfs.extractors.network import load_model
 from libfs.extractors.scratch_names import MAP_SUFFIX, SCRATCH_VIEWS
 from libfs.extractors.trained import TRAINED_ON
 from libfs.features import choose_backbones

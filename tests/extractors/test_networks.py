@@ -1,4 +1,6 @@
 import socket
+import subprocess
+import sys
 from dataclasses import replace
 
 import huggingface_hub
@@ -11,7 +13,7 @@ from safetensors.torch import save_file
 
 import libfs
 from libfs.extractors.catalog import BACKBONES, LIBRARIES, licence
-from libfs.extractors.layers import Target
+from libfs.extractors.layers import Target, attend
 from libfs.extractors.naming import describe
 from libfs.extractors.taps import projection
 from libfs.extractors.weights import fetch, pin
@@ -79,12 +81,42 @@ def test_tuned_networks_compute_what_timm_does(name, inputs, tmp_path, monkeypat
     assert relative_error(extracted(replace(backbone, name="again"), precision="float32"), expected) < 1e-3
 
 
-@pytest.mark.parametrize("name", ["resnet18", "dinov2-small"])
-def test_real_weights_match_timm_and_need_no_network(name, monkeypatch):
+@pytest.mark.parametrize("name", ["resnext50_32x4d.tv_in1k", "wide_resnet50_2.tv_in1k", "resnet26d.bt_in1k"])
+def test_relatives_of_resnet_compute_what_timm_does(name, tmp_path):
+    model = random_model(name, num_classes=0)
+    save_file(model.state_dict(), tmp_path / "w.safetensors")
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    with torch.no_grad():
+        expected = model(torch.stack([transform(image) for image in IMAGES]))
+    assert relative_error(extracted(f"{name}={tmp_path / 'w.safetensors'}", precision="float32"), expected) < 1e-3
+
+
+@pytest.mark.parametrize("gain", [1, 100])
+def test_attention_is_a_softmax_even_when_its_scores_would_overflow(gain):
+    q, k, v = torch.randn(3, 2, 3, 20, 8, generator=torch.Generator().manual_seed(0))
+    q, k = gain * q, k + 30
+    expected = (np.log(2) * q.double() @ k.double().mT).softmax(-1) @ v.double()
+    found = attend(q, k, v, Target(torch.device("cpu"), torch.float32))
+    np.testing.assert_allclose(found, expected.transpose(1, 2).flatten(2), atol=5e-3 if gain > 1 else 1e-4)
+
+
+def downloaded(name):
     try:
-        path = fetch(BACKBONES[name])
+        return fetch(BACKBONES[name])
     except libfs.LibfsError:
         pytest.skip("the weights cannot be downloaded")
+
+
+def test_published_weights_run_without_importing_timm():
+    downloaded("resnet18")
+    run = "libfs.FeatureExtractor('resnet18', cache=False).transform([Image.new('RGB', (9, 9))])"
+    program = f"import sys, libfs; from PIL import Image; {run}; print('timm' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
+
+
+@pytest.mark.parametrize("name", ["resnet18", "densenet121", "dinov2-small"])
+def test_real_weights_match_timm_and_need_no_network(name, monkeypatch):
+    path = downloaded(name)
     options = {"img_size": 224} if "dino" in name else {}
     model = timm.create_model(
         BACKBONES[name].architecture,
@@ -97,6 +129,7 @@ def test_real_weights_match_timm_and_need_no_network(name, monkeypatch):
         expected = model.eval()(plain_inputs("bicubic" if "dino" in name else "bilinear"))
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("the network was used"))
     assert torch.cosine_similarity(extracted([name]), expected).min() > 0.999
+    assert relative_error(extracted([name], precision="float32"), expected) < 1e-3
 
 
 def plain_tap(output, maps, attention=None):
