@@ -36,8 +36,7 @@ def main() -> None:
     print(comparison.to_markdown(), flush=True)
     plot_comparison(comparison, arguments.plots / "ensembles.png")
     analysis = libfs.analyze({data.name: data for data in sets}, problems=arguments.problems)
-    for title, table in analysis.tables().items():
-        print(f"{title}\n\n{table.to_markdown()}")
+    print(analysis.to_markdown())
     plot_analysis(analysis, arguments.plots / "analysis.png")
 
 

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from libfs import __version__
-from libfs.cli import classify, demo, listings, practice, research, train
+from libfs.cli import benchmark, classify, compare, demo, listings, practice, train
 from libfs.cli.output import say
 from libfs.errors import LibfsError, LibfsWarning
 
@@ -32,9 +32,9 @@ for command in (
     practice.evaluate,
     practice.review,
     practice.suggest,
-    research.benchmark,
-    research.compare,
-    research.analyze,
+    benchmark.benchmark,
+    compare.compare,
+    compare.analyze,
     train.train,
     listings.backbones,
     listings.heads,

@@ -56,11 +56,10 @@ def train(
 
     Example: libfs train birds/ --method protonet --backbone resnet18 --stages 1 --episodes 2000 -o birds.learner
     """
-    from libfs.episodes import plots
-    from libfs.features import Tally
     from libfs.figures import plot_format
+    from libfs.tally import Tally
     from libfs.training.api import train as run
-    from libfs.training.catalog import method_entry
+    from libfs.training.plots import plot_learning_curve
     from libfs.training.recipe import check_request
 
     weights = [name.rpartition("=")[2] for name in backbones or () if Path(name.rpartition("=")[2]).is_file()]
@@ -71,8 +70,7 @@ def train(
     recipe |= {"learning_rate": learning_rate, "stages": stages, "size": size, "crop": crop}
     recipe |= {"augment": augment, "rotate": rotate, "seed": seed}
     extra = options.parse_parameters(parameters)
-    method_entry(method)
-    check_request(method, extra)
+    check_request(method, extra)  # or `--param output=x` would pass for one of `train`'s own arguments
     learner = run(
         sources,
         method,
@@ -86,7 +84,7 @@ def train(
         **asdict(settings) | recipe | extra,
     )
     if plot:
-        plots.plot_learning_curve(learner, plot)
+        plot_learning_curve(learner, plot)
     show(f"Kept the model of {_describe(method, learner.training['selected'])}. Wrote {output}")
 
 

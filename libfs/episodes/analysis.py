@@ -12,8 +12,9 @@ from torch.nn import functional as F
 
 from libfs import __version__
 from libfs.blocks import Block, by_backbone
-from libfs.episodes.data import ClassNames, Data, gather
+from libfs.episodes.data import Data, gather
 from libfs.episodes.samplers import Classes, check_count
+from libfs.episodes.selection import ClassNames
 from libfs.errors import LibfsError
 from libfs.extraction import Settings
 from libfs.extractors.naming import BackboneNames
@@ -77,6 +78,9 @@ class Analysis:
             ),
         }
 
+    def to_markdown(self) -> str:
+        return "\n".join(f"{title}\n\n{table.to_markdown()}" for title, table in self.tables().items())
+
     def to_json(self) -> str:
         sources = {
             name: {
@@ -122,7 +126,7 @@ def analyze(
         gathered[name] = gather(
             features,
             labels,
-            lambda own: own.require(ways, 1, "", ""),
+            lambda own: own.require_ways(ways),
             blocks=blocks,
             classes=classes,
             library=library,
@@ -161,7 +165,7 @@ def fit_linear(rows: Tensor, labels: Tensor, epochs: int, generator: torch.Gener
     weights, bias = uniform((classes, d), d, generator, rows), uniform((classes,), d, generator, rows)
     optimiser = Adam([weights, bias], _RATE)
     for _ in range(epochs):
-        for batch in torch.randperm(len(rows), generator=generator).to(rows.device).split(_BATCH):
+        for batch in torch.randperm(len(rows), generator=generator).to(rows.device, non_blocking=True).split(_BATCH):
             inputs = rows.index_select(0, batch)
             error = (F.linear(inputs, weights, bias).softmax(1) - targets[batch]) / len(batch)
             optimiser.step([error.T @ inputs, error.sum(0)])

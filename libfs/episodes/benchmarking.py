@@ -7,21 +7,22 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from torch import Tensor
 
 from libfs import heads
 from libfs.blocks import Block
-from libfs.episodes.data import ClassNames, Data, gather
+from libfs.episodes.data import Data, gather, select
+from libfs.episodes.entrants import Entrants, Learners
 from libfs.episodes.protocol import Protocol
 from libfs.episodes.results import Report, Result
 from libfs.episodes.samplers import Episodes, Sampler
 from libfs.episodes.scoring import accuracies, predict_batched, predict_with_joblib
+from libfs.episodes.selection import ClassNames
 from libfs.errors import LibfsError
 from libfs.extraction import Settings
 from libfs.extractors.naming import BackboneNames
 from libfs.heads import Ensemble, Head
 from libfs.progress import Progress
-from libfs.training.evaluation import Entrants, Learners
+from libfs.tally import Tally
 
 
 def benchmark(
@@ -65,38 +66,42 @@ def benchmark(
     """
     protocol = Protocol(ways, shots, queries, episodes, seed, dirichlet, sampler)
     settings = Settings(cache=cache, device=device, precision=precision, progress=progress)
-    entrants = Entrants(learner, features, classes, protocol, settings, adapt=adapt, parameters=learner_params)
+    opened = select(features, labels, blocks, classes)
+    entrants = Entrants(learner, opened, protocol, settings, adapt=adapt, parameters=learner_params)
     entrants.check_ways()
-    named = {} if head is None and entrants.listed else name_heads("auto" if head is None else head, seed)
-    if named:
-        how: dict[str, Any] = {"blocks": blocks, "classes": classes, "library": library, "settings": settings}
-        features = gather(features, labels, protocol.check, **how)
-    contenders = [(name, own, features) for name, own in named.items()]
-    contenders += [(e.name, e.head, data) for e, data in entrants.gather()]
-    return score(contenders, protocol, settings, entrants.describe(), n_jobs)
+    contenders = []
+    if head is not None or not entrants.listed:
+        named = name_heads("auto" if head is None else head, seed)
+        data = gather(opened, None, protocol.check, library=library, settings=settings)
+        contenders = [(name, own, data) for name, own in named.items()]
+    return score(contenders, entrants, n_jobs=n_jobs)
 
 
 def score(
-    contenders: Sequence[tuple[str, Any, Data]],
-    protocol: Protocol,
-    settings: Settings,
-    notes: dict[str, Any],
+    heads_on_data: Sequence[tuple[str, Any, Data]],
+    entrants: Entrants,
+    *,
     n_jobs: int | None = None,
+    tally: Tally | None = None,
 ) -> Report:
-    """Score each named head on its own rows of the same images. `notes` join the report's settings."""
+    """Score each named head and each learner on its own rows of the same images, under the entrants' protocol."""
+    protocol, settings = entrants.protocol, entrants.settings
+    contenders = [*heads_on_data, *((entrant.name, entrant.head, own) for entrant, own in entrants.gather(tally))]
     first, results = contenders[0][2], []
     for _, _, data in contenders:
         check_same_images(first, data)
     for record, drawn in protocol.draw(first):
         for name, head, data in contenders:
-            rows, started = data.on(settings.device), time.perf_counter()
+            rows = data.on(settings.device) if isinstance(head, Head) else data.features
+            started = time.perf_counter()
             with Progress(name, protocol.episodes, "episodes", settings.progress) as bar:
                 if isinstance(head, Head):
-                    predictions = predict_batched(with_blocks(head, data.blocks), rows, drawn, bar)
+                    head = head if head.blocks is not None else clone(head).set_params(blocks=data.blocks)
+                    predictions = predict_batched(head, rows, drawn, bar)
                 else:
-                    predictions = predict_with_joblib(head, data.features.numpy(), drawn, bar, protocol.seed, n_jobs)
+                    predictions = predict_with_joblib(head, rows.numpy(), drawn, bar, protocol.seed, n_jobs)
             results.append(result_of(name, head, record, drawn, accuracies(predictions, drawn), started))
-    return Report(results, describe_run(first.origin, first.on(settings.device)) | notes)
+    return Report(results, first.describe(settings.device) | entrants.describe())
 
 
 def check_same_images(first: Data, other: Data) -> None:
@@ -127,10 +132,6 @@ def name_heads(head: Any, seed: int) -> dict[str, Any]:
     return named
 
 
-def with_blocks(head: Head, blocks: Sequence[Block]) -> Head:
-    return head if head.blocks is not None else clone(head).set_params(blocks=blocks)
-
-
 def result_of(
     name: str, head: Any, record: dict[str, Any], episodes: Sequence[Episodes], scores: np.ndarray, started: float
 ) -> Result:
@@ -140,10 +141,6 @@ def result_of(
     return Result(
         name, record, scores, time.perf_counter() - started, getattr(head, "transductive", False), parameters, capped
     )
-
-
-def describe_run(origin: dict[str, Any], rows: Tensor) -> dict[str, Any]:
-    return origin | {"images": rows.shape[0], "features": rows.shape[1], "device": str(rows.device)}
 
 
 def _default_name(head: Any) -> str:

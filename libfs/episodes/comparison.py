@@ -11,21 +11,22 @@ import torch
 from torch import Tensor
 
 from libfs.blocks import Block, block_slices, by_backbone
-from libfs.episodes.benchmarking import check_same_images, describe_run, name_heads, result_of
-from libfs.episodes.data import ClassNames, Data, gather
+from libfs.episodes.benchmarking import check_same_images, name_heads, result_of
+from libfs.episodes.data import Data, gather, select
+from libfs.episodes.entrants import Entrants, Learners
 from libfs.episodes.protocol import Protocol
 from libfs.episodes.results import Estimate, Report, Result
 from libfs.episodes.samplers import Episodes
 from libfs.episodes.scoring import accuracies, predict_batched
+from libfs.episodes.selection import ClassNames
 from libfs.errors import LibfsError, LibfsWarning, unknown_name
 from libfs.extraction import Settings
 from libfs.extractors.naming import BackboneNames
-from libfs.features import Tally
 from libfs.heads import Ensemble, Head
 from libfs.heads.ensemble import combine
 from libfs.progress import Progress
 from libfs.tables import Table
-from libfs.training.evaluation import Entrants, Learners
+from libfs.tally import Tally
 
 WORST, BEST, HARD, SOFT, FULL = "worst single", "best single", "hard ensemble", "soft ensemble", "full library"
 
@@ -84,17 +85,9 @@ def compare(
     (made,) = name_heads([head], seed).values()
     if not isinstance(made, Head):
         raise LibfsError(f"compare needs one of libfs's heads, not {type(made).__name__}.")
-    entrants = Entrants(learner, features, classes, protocol, settings)
-    data = gather(
-        features,
-        labels,
-        protocol.check,
-        blocks=blocks,
-        classes=classes,
-        library=library,
-        settings=settings,
-        tally=tally,
-    )
+    opened = select(features, labels, blocks, classes)
+    entrants = Entrants(learner, opened, protocol, settings)
+    data = gather(opened, None, protocol.check, library=library, settings=settings, tally=tally)
     libraries = {FULL: _subset(data, members or list(by_backbone(data.blocks)))}
     libraries |= {f"library {name}": _subset(data, own) for name, own in (rivals or {}).items()}
     trained = entrants.gather(tally)
@@ -114,7 +107,7 @@ def compare(
                 started = time.perf_counter()
                 predictions = predict_batched(scored, own.on(settings.device), drawn, bar)
                 results.append(result_of(name, scored, record, drawn, accuracies(predictions, drawn), started))
-    run = describe_run(data.origin, data.on(settings.device)) | entrants.describe()
+    run = data.describe(settings.device) | entrants.describe()
     run |= {"head": type(made).__name__, "libraries": {n: list(by_backbone(d.blocks)) for n, d in libraries.items()}}
     return Comparison(results, {"sources": [run]})
 

@@ -1,4 +1,4 @@
-"""Figures for `compare`, `analyze` and `train`."""
+"""Figures for `compare` and `analyze`."""
 
 import os
 from collections.abc import Mapping
@@ -10,8 +10,6 @@ from libfs.episodes.analysis import Analysis
 from libfs.episodes.comparison import BEST, FULL, HARD, SOFT, WORST, Comparison
 from libfs.episodes.results import Result
 from libfs.figures import drawing
-from libfs.training.catalog import METHODS
-from libfs.training.learner import Learner
 
 
 def plot_comparison(comparison: Comparison, path: str | os.PathLike[str]) -> None:
@@ -53,24 +51,6 @@ def plot_analysis(analysis: Analysis, path: str | os.PathLike[str]) -> None:
         _bars(shares, {name: analysis.shares(name) for name in names}, "Share of each backbone in the top 20% (%)")
         _bars(tightness, {name: own.davies_bouldin for name, own in analysis.sources.items()}, "Davies-Bouldin index")
         bottom.legend(*shares.get_legend_handles_labels(), loc="outside right center", frameon=False)
-
-
-def plot_learning_curve(learner: Learner, path: str | os.PathLike[str]) -> None:
-    """The training loss and accuracy at each check, the validation score, and the model that was kept."""
-    curve = {key: [point[key] for point in learner.history] for key in learner.history[0]}
-    pretraining = METHODS[learner.training["method"]].kind == "pretraining"
-    titles = ["training loss", "accuracy (%)", *["Davies-Bouldin index"] * (pretraining and "validation" in curve)]
-    with drawing(path, 1.5 + 3.2 * len(titles), 2.8) as figure:
-        panels = figure.subplots(1, len(titles))
-        panels[0].plot(curve["episode"], curve["loss"], ".-", label="training")
-        panels[1].plot(curve["episode"], curve["accuracy"], ".-")
-        if "validation" in curve:
-            panels[-1].plot(curve["episode"], curve["validation"], ".-C1", label="validation")
-            panels[-1].axvline(learner.training["selected"]["episode"], color="grey", linestyle=":", label="kept")
-        for axes, title in zip(panels, titles):
-            axes.set(xlabel="batches" if pretraining else "episodes", ylabel=title)
-        figure.suptitle(f"{learner.training['method']} on {', '.join(learner.training['backbones'])}")
-        figure.legend(loc="outside right center", frameon=False)
 
 
 def _bars(axes: Axes, values: Mapping[str, Mapping[str, float]], title: str) -> None:

@@ -39,9 +39,12 @@ class Classes:
     def members(self) -> list[np.ndarray]:
         return np.split(self.rows, self.starts[1:])
 
-    def require(self, ways: int, images: int, need: str, advice: str) -> None:
+    def require_ways(self, ways: int) -> None:
         if len(self.names) < ways:
             raise LibfsError(f"{ways}-way episodes need {ways} classes, but there are {len(self.names)}.")
+
+    def require(self, ways: int, images: int, need: str, advice: str) -> None:
+        self.require_ways(ways)
         if short := int((self.sizes < images).sum()):
             smallest = self.sizes.argmin()
             others = f" {short - 1} more classes are too small." if short > 1 else ""

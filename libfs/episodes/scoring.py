@@ -23,7 +23,8 @@ from libfs.streams import cpu_streams, stream_count
 # From support [episodes, n, d], targets [episodes, n, c] and queries [episodes, q, d], logits [..., episodes, q, c].
 Solver = Callable[[Tensor, Tensor, Tensor], Tensor]
 
-_GPU_CHUNK_BYTES = 2**29
+# A chunk's rows take a sixteenth of a GPU's memory. Heads of many small steps need many episodes to fill it.
+_GPU_MEMORY_SHARE = 16
 # A head's own working memory per row does not shrink with the features: think of the MLP's hidden layer.
 _LEAST_ROW_VALUES = 1024
 _EPISODES_PER_JOB = 10
@@ -58,12 +59,13 @@ def _predict_here(
     rows = head.prepare(features)
     on_cpu = rows.device.type == "cpu"
     workers = stream_count(sum(len(batch.query) for batch in episodes)) if on_cpu else 1
+    budget = head.chunk_bytes if on_cpu else _gpu_chunk_bytes(rows.device)
     gram = _whole_gram(rows) if head.rotation_invariant and on_cpu and _gram_pays(rows, episodes) else None
 
     def chunks(batch: Episodes) -> Iterator[Episodes]:
         count = batch.support.shape[1] + batch.query.shape[1]
         width = max(rows.shape[1], count, _LEAST_ROW_VALUES) if gram is None else 2 * count
-        size = max(1, (head.chunk_bytes if on_cpu else _GPU_CHUNK_BYTES) // (count * width * rows.element_size()))
+        size = max(1, budget // (count * width * rows.element_size()))
         size = min(size, -(-len(batch.query) // workers))
         return (batch.part(start, start + size) for start in range(0, len(batch.query), size))
 
@@ -139,6 +141,10 @@ def accuracies(predictions: Sequence[np.ndarray], episodes: Sequence[Episodes]) 
     return np.concatenate(
         [100 * (found == batch.query_labels).mean(-1) for found, batch in zip(predictions, episodes)], -1
     )
+
+
+def _gpu_chunk_bytes(device: torch.device) -> int:
+    return torch.cuda.get_device_properties(device).total_memory // _GPU_MEMORY_SHARE
 
 
 def _gram_pays(rows: Tensor, episodes: Sequence[Episodes]) -> bool:

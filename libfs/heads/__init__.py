@@ -36,13 +36,13 @@ HEADS: dict[str, type[Head]] = {
     "pt-map": PTMAP,
     "transductive-finetune": TransductiveFinetune,
 }
-# The head that `libfs train` gives a learner. It cannot be chosen by name, since it needs trained weights.
-LEARNED = "learned"
+# Heads that only a stored file can name, since they need trained `weights`. `libfs.training.learner` enters its own.
+TRAINED_HEADS: dict[str, type[Head]] = {}
 
 
 def make(name: str, *, ensemble: str | None = None, **parameters: Any) -> Head:
     """The head of that name. With `ensemble` "hard" or "soft", one copy is fitted per backbone of `blocks`."""
-    kind = _learned() if name == LEARNED and "weights" in parameters else HEADS.get(name)
+    kind = (HEADS | TRAINED_HEADS if "weights" in parameters else HEADS).get(name)
     if kind is None:
         raise unknown_name("head", name, HEADS)
     known = kind().get_params()
@@ -62,13 +62,5 @@ def in_ensemble(head: Head, voting: Any) -> Ensemble:
 
 
 def name_of(head: object) -> str | None:
-    """The name in `HEADS` of this head's exact class."""
-    if hasattr(head, "design") and type(head) is _learned():  # the first test spares other heads a slow import
-        return LEARNED
-    return next((name for name, kind in HEADS.items() if type(head) is kind), None)
-
-
-def _learned() -> type[Head]:
-    from libfs.training.head import LearnedHead
-
-    return LearnedHead
+    """The name of this head's exact class."""
+    return next((name for name, kind in (HEADS | TRAINED_HEADS).items() if type(head) is kind), None)

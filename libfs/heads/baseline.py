@@ -82,7 +82,7 @@ class Baseline(Head):
         shares, wanted = n * row_weights(targets).mT, targets.mT
         velocities: list[Tensor] = []
         for _ in range(self.epochs):
-            order = torch.randperm(n, generator=generator).to(inputs.device)
+            order = torch.randperm(n, generator=generator).to(inputs.device, non_blocking=True)
             shuffled = (
                 inputs.index_select(-2, order).split(self.batch_size, -2),
                 wanted.index_select(-1, order).split(self.batch_size, -1),

@@ -13,20 +13,20 @@ from typing import Any
 import torch
 
 from libfs.atomic import check_output
-from libfs.episodes.data import ClassNames
+from libfs.episodes.data import head_device
 from libfs.episodes.samplers import Classes
+from libfs.episodes.selection import ClassNames
 from libfs.errors import LibfsWarning
 from libfs.extraction import Settings
 from libfs.extractors.backbone import Backbone
-from libfs.extractors.devices import choose_device, choose_precision
+from libfs.extractors.devices import choose_precision
 from libfs.extractors.naming import BackboneNames
 from libfs.extractors.trained import mark_of, marks_in
-from libfs.features import Tally
 from libfs.progress import Progress
 from libfs.sources import Source
+from libfs.tally import Tally
 from libfs.training import loop, networks, pools
 from libfs.training.batches import Batches, PretrainingBatches
-from libfs.training.catalog import method_entry
 from libfs.training.checkpoint import Checkpoint, checkpoint_path
 from libfs.training.learner import Learner
 from libfs.training.memory import reusing_memory
@@ -63,15 +63,13 @@ def train(
     >>> learner = train("omniglot/", "protonet", "conv4s", classes="base.txt", episodes=4000, output="proto.learner")
     >>> libfs.benchmark("omniglot/", learner=learner, classes="novel.txt").accuracy
     """
-    method_entry(method)
     asked = {key: value for key, value in options.items() if value is not None}
     settings = Settings(**{field.name: asked.pop(field.name) for field in fields(Settings) if field.name in asked})
     asked |= {"batch_size": settings.batch_size} if settings.batch_size else {}
     check_request(method, asked)
     if output is not None:
         check_output(output)
-    device = choose_device(settings.device)
-    device = device if device.type == "cuda" else torch.device("cpu")  # heads need float64, which MPS lacks
+    device = head_device(settings.device)
     precision = choose_precision(settings.precision, device)
     training, validation = split(sources, classes, val_sources, val_classes)
     start = networks.choose_start(backbone, method, training, asked.get("size"), asked.get("crop"))

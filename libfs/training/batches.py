@@ -19,8 +19,8 @@ class Batch(NamedTuple):
 
     @classmethod
     def of(cls, rows: Tensor, support_labels: np.ndarray, labels: np.ndarray, classes: int) -> "Batch":
-        targets = F.one_hot(torch.from_numpy(support_labels), classes).to(rows)
-        return cls(rows, targets, torch.from_numpy(labels).to(rows.device))
+        targets = F.one_hot(torch.from_numpy(support_labels), classes).to(rows, non_blocking=True)
+        return cls(rows, targets, torch.from_numpy(labels).to(rows.device, non_blocking=True))
 
 
 class Batches:

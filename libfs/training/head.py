@@ -15,7 +15,6 @@ from libfs.heads.estimator import Head
 from libfs.training.catalog import method_entry
 from libfs.training.methods import build_method
 from libfs.training.methods.base import Inputs, Method, State
-from libfs.training.networks import blank_network, channels_last, keep_last_stages
 
 # A method swaps weights in and out as it runs, so each thread has a copy of its own.
 _LOADED = threading.local()
@@ -67,14 +66,16 @@ class LearnedHead(Head):
     def _method(self, like: Tensor) -> Method:
         key = (self.design, self.weights, like.device)
         if getattr(_LOADED, "key", None) != key:
-            _LOADED.method, _LOADED.key = channels_last(self._build(), like.device), key
+            _LOADED.method, _LOADED.key = self._build(like.device), key
         method = _LOADED.method
         method.precision = getattr(torch, choose_precision(self.precision, like.device))
         method.query_statistics = self.query_statistics
         method.adaptation = self.generator() if self.adapt else None
         return method
 
-    def _build(self) -> Method:
+    def _build(self, device: torch.device) -> Method:
+        from libfs.training.networks import blank_network, channels_last, keep_last_stages  # timm is slow to import
+
         design, network = self.design, None
         with _BUILDING, torch.random.fork_rng(devices=[]):
             if design["network"]:
@@ -82,4 +83,4 @@ class LearnedHead(Head):
                 keep_last_stages(network, design["stages"])
             method = build_method(design["method"], Inputs(**design["inputs"]), design["options"], network)
         method.load_state_dict(load(self.weights))
-        return method.eval()
+        return channels_last(method.eval(), device)

@@ -14,6 +14,9 @@ from libfs.extractors.trained import LEARNER_FILE, learner_backbones, mark_of
 from libfs.heads import Head
 from libfs.model_file import pack, unpack_head
 from libfs.training.catalog import METHODS, check_maml_ways, is_maml
+from libfs.training.head import LearnedHead
+
+heads.TRAINED_HEADS["learned"] = LearnedHead
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,10 +17,11 @@ from libfs.extractors.backbone import Backbone, blocks_of
 from libfs.extractors.decoding import decode, render
 from libfs.extractors.layers import Target
 from libfs.extractors.network import Network
-from libfs.features import Tally, load_labelled
+from libfs.features import load_labelled
 from libfs.heads.geometry import balance_blocks
 from libfs.progress import Progress
 from libfs.sources import Source
+from libfs.tally import Tally
 from libfs.training.augmentation import augment
 
 # Images past this much memory, over all sources, are decoded whenever they are drawn.
@@ -34,7 +35,10 @@ class Pool(Protocol):
     keys: list[bytes]
 
     def fetch(self, rows: np.ndarray, random: np.random.Generator) -> Tensor:
-        """Float32 rows on the training device. Row `i + k len(labels)` is image i after k quarter turns."""
+        """Float32 rows on the training device. Row `i + k len(labels)` is image i after k quarter turns.
+
+        The copy does not wait for the device, so a GPU works on one step while the next is drawn.
+        """
 
 
 def classes_of(labels: Sequence[str], rotate: bool) -> Classes:
@@ -56,7 +60,7 @@ class FeaturePool:
         self.features = balance_blocks(torch.from_numpy(rows.features), blocks_of(backbones)).to(device)
 
     def fetch(self, rows: np.ndarray, random: np.random.Generator) -> Tensor:
-        return self.features[torch.from_numpy(rows)]
+        return self.features[torch.from_numpy(rows).to(self.features.device, non_blocking=True)]
 
 
 class ImagePool:
@@ -99,7 +103,7 @@ class ImagePool:
         else:
             pixels = [self.decoded[position] for position in positions]
         batch = np.stack([np.rot90(image, turn) if turn else image for image, turn in zip(pixels, turns)])
-        return self.normalise(torch.from_numpy(batch).to(self.device))
+        return self.normalise(torch.from_numpy(batch).to(self.device, non_blocking=True))
 
     def _draw(self, position: int, seed: int) -> np.ndarray:
         kept = self.decoded[position] if position < len(self.decoded) else self._read(self.images[position])[1]

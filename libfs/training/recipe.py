@@ -8,7 +8,7 @@ from libfs.episodes.samplers import Classes, FixedSampler
 from libfs.errors import LibfsError, unknown_name
 from libfs.extractors.backbone import Backbone
 from libfs.heads.parameters import Count, NonNegative, Positive, PositiveCount, expectation_missed
-from libfs.training.catalog import METHODS, is_cnaps, is_maml
+from libfs.training.catalog import METHODS, is_cnaps, is_maml, method_entry
 
 _OPTION_KINDS: dict[type, Any] = {bool: bool, int: PositiveCount, float: Positive}
 
@@ -46,10 +46,10 @@ class Recipe:
 
 
 def check_request(method: str, asked: dict[str, Any]) -> None:
-    """Refuse a setting that the method lacks, or a value of the wrong kind."""
+    """Refuse an unknown method, a setting that it lacks, or a value of the wrong kind."""
     kinds = get_type_hints(Recipe, include_extras=True) | {"epochs": Positive, "size": PositiveCount, "crop": bool}
     del kinds["method"], kinds["options"]
-    kinds |= {key: _OPTION_KINDS[type(value)] for key, value in METHODS[method].options.items()}
+    kinds |= {key: _OPTION_KINDS[type(value)] for key, value in method_entry(method).options.items()}
     for key, value in asked.items():
         if key not in kinds:
             raise unknown_name(f"{method} setting", key, kinds)
@@ -107,7 +107,7 @@ def make_recipe(
         "seed": 0,
         **METHODS[method].options,
     }
-    values |= _own_defaults(method, values | asked, start, sources) | asked
+    values |= _own_defaults(method, values, asked, start, sources) | asked
     if METHODS[method].kind != "pretraining":
         for classes in sources:
             FixedSampler(ways, shots, values["queries"]).check(classes)
@@ -115,15 +115,17 @@ def make_recipe(
     return Recipe(**{field.name: values[field.name] for field in fields(Recipe)})
 
 
-def _own_defaults(method: str, values: dict[str, Any], start: Backbone, sources: Sequence[Classes]) -> dict[str, Any]:
-    omniglot = _is_omniglot(start)
+def _own_defaults(
+    method: str, usual: dict[str, Any], asked: dict[str, Any], start: Backbone, sources: Sequence[Classes]
+) -> dict[str, Any]:
+    values, omniglot = usual | asked, _is_omniglot(start)
     if METHODS[method].kind == "pretraining":
         per_epoch = max(1, sum(len(classes.rows) for classes in sources) // values["batch_size"])
         episodes = max(1, round(values.get("epochs", 5 if omniglot else 400) * per_epoch))
         many = sum(len(classes.names) for classes in sources) > 200
         return {"episodes": episodes, "check_every": per_epoch, "scale": 10.0 if many else 2.0}
     if is_maml(method):
-        per_update = 32 if omniglot else 4
+        per_update = asked.get("episodes_per_update", 32 if omniglot else 4)
         inner = {"inner_steps": 1, "inner_rate": 0.1} if omniglot else {}
         lengths = {"episodes": values["episodes"] * per_update, "check_every": 100 * per_update}
         return {"episodes_per_update": per_update, **lengths, **inner}

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from libfs.episodes.data import ClassNames, select_rows
+from libfs.episodes.selection import ClassNames, select_rows
 from libfs.errors import LibfsError
 from libfs.heads.estimator import check_class_count
 from libfs.sources import Source, read_sources

@@ -213,6 +213,13 @@ def test_the_command_writes_every_format_and_agrees_with_python(cli, birds, tiny
     assert all(f"{last['accuracy']:.2f}" in (tmp_path / name).read_text() for name in ("r.md", "r.tex"))
 
 
+def test_a_data_set_is_reported_by_its_name_and_not_by_its_folder(cli, tiny, tmp_path):
+    write_classes(tmp_path / "data/dtd/images", {"banded": 2, "woven": 2})
+    task = ["--head", "protonet", "--ways", 2, "--queries", 1, "--episodes", 1]
+    cli("benchmark", "texture:./data", "--backbone", tiny[0], *task, "--json", "r.json")
+    assert json.loads((tmp_path / "r.json").read_text())["results"][0]["source"] == "texture"
+
+
 @pytest.mark.parametrize("command", ["benchmark", "compare"])
 def test_an_impossible_episode_is_refused_before_extraction(cli, birds, tiny, private_cache, command):
     assert "class 'sea/gull' has 4 images" in cli(command, "birds", "--backbone", tiny[0], status=1).err

@@ -1,6 +1,9 @@
 """Training from end to end, on small generated images."""
 
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -71,6 +74,10 @@ def fitted(learner, novel, **parameters):
     return model.fit(source.images[::3], source.labels[::3]), source.images
 
 
+def features_for(model, images):
+    return libfs.FeatureExtractor(model.backbones_, precision="float32", cache=False).transform(images)
+
+
 @pytest.mark.parametrize("method", [name for name in METHODS if not name.endswith("cnaps")])
 def test_each_method_learns_to_tell_new_stripes_apart(method, trained, novel):
     report = libfs.benchmark(novel, learner=trained(method), ways=3, queries=5, episodes=10, precision="float32")
@@ -85,12 +92,18 @@ def test_those_stripes_defeat_an_untrained_network(base, novel):
 @pytest.mark.parametrize("method", ["baseline++", "matching", "relation", "maml", "feat", "ridge", "simple-cnaps"])
 def test_a_saved_model_answers_the_same_alone_or_in_a_batch(method, trained, novel, tmp_path):
     model, images = fitted(trained(method), novel)
-    together = model.head_.decision_function(model._features(images, model.backbones_))
+    together = model.head_.decision_function(features_for(model, images))
     model.save(tmp_path / "model")
     again = libfs.load(tmp_path / "model", precision="float32", cache=False)
     np.testing.assert_array_equal(again.predict_proba(images), model.predict_proba(images))
-    alone = again.head_.decision_function(again._features(images[1:2], again.backbones_))
+    alone = again.head_.decision_function(features_for(again, images[1:2]))
     np.testing.assert_allclose(alone[0], together[1], rtol=1e-3, atol=1e-3)
+
+
+def test_a_fresh_process_opens_a_model_with_a_learned_head(trained, novel, tmp_path):
+    fitted(trained("feat"), novel)[0].save(tmp_path / "model")
+    code = [sys.executable, "-c", "import sys, libfs; print(libfs.load(sys.argv[1]).head)", tmp_path / "model"]
+    assert subprocess.check_output(code, cwd=Path(__file__).parents[2], text=True).strip() == "learned"
 
 
 @pytest.mark.parametrize("method", ["protonet", "matching", "maml-first-order"])
@@ -104,7 +117,7 @@ def test_a_reloaded_learner_predicts_the_same(method, base, novel, tmp_path):
 def test_use_of_the_query_batch_is_marked_transductive(method, trained, novel):
     model, images = fitted(trained(method), novel, **({} if "cnaps" in method else {"query_statistics": True}))
     assert model.head_.transductive
-    features = model._features(images, model.backbones_)
+    features = features_for(model, images)
     assert not np.allclose(model.head_.decision_function(features[:1]), model.head_.decision_function(features)[:1])
 
 

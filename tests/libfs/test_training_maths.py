@@ -146,6 +146,11 @@ def test_defaults_are_the_papers():
     assert (characters.episodes_per_update, characters.augment, characters.rotate) == (32, False, True)
 
 
+def test_mamls_default_length_counts_updates():
+    recipe = recipe_for("maml", episodes_per_update=2)
+    assert (recipe.episodes, recipe.check_every) == (2 * 60_000, 2 * 100)
+
+
 class Numbered:
     """A pool whose rows are their own numbers, with four to a class."""
 

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from libfs import heads
-from libfs.episodes.data import ClassNames, Data, gather, select_source
+from libfs.episodes.data import Data, gather
 from libfs.episodes.protocol import Protocol
 from libfs.errors import LibfsError
 from libfs.extraction import Settings
 from libfs.extractors.trained import marks_in, warn_if_seen
-from libfs.features import Tally
 from libfs.sources import Source
+from libfs.tally import Tally
 from libfs.training.catalog import check_relation_adaptable, is_relation
 from libfs.training.learner import Learner, LearnerLike, load_learner
 
@@ -34,15 +34,15 @@ class Entrants:
     def __init__(
         self,
         learners: Learners | None,
-        source: Any,
-        classes: ClassNames | None,
+        source: Source | Data,
         protocol: Protocol,
         settings: Settings,
         *,
         adapt: bool = False,
         parameters: Mapping[str, Any] | None = None,
     ) -> None:
-        self.classes, self.protocol, self.settings = classes, protocol, settings
+        self.source = source.source if isinstance(source, Data) else source
+        self.protocol, self.settings = protocol, settings
         self.listed: list[Entrant] = []
         named = _by_name(learners)
         if adapt and not any(learner.can_adapt for learner in named.values()):
@@ -54,8 +54,6 @@ class Entrants:
         known = {key for entrant in self.listed for key in entrant.head.get_params()}
         if unknown := next((key for key in parameters or () if key not in known), None):
             raise LibfsError(f"no learner's head has the parameter '{unknown}'.")
-        if named:
-            self.source = self._open(source)
 
     def check_ways(self) -> None:
         for entrant in self.listed:
@@ -67,8 +65,8 @@ class Entrants:
         held: dict[tuple[str, ...], Data] = {}
         for learner in dict.fromkeys(entrant.learner for entrant in self.listed):
             if (key := _identities(learner)) not in held:
-                how: dict[str, Any] = {"classes": self.classes, "settings": self.settings, "tally": tally}
-                held[key] = gather(self.source, None, self.protocol.check, library=learner.backbones, **how)
+                how: dict[str, Any] = {"library": learner.backbones, "settings": self.settings, "tally": tally}
+                held[key] = gather(self.source, None, self.protocol.check, **how)
             # `gather` has warned already of the images that trained the backbones.
             warn_if_seen(learner.name, learner.seen - marks_in(learner.backbones), held[key].keys)
         return [(entrant, held[_identities(entrant.learner)]) for entrant in self.listed]
@@ -77,22 +75,16 @@ class Entrants:
         return {"learners": {name: learner.training for name, learner, _ in self.listed}} if self.listed else {}
 
     def _enter(self, name: str, learner: Learner, adapt: bool, parameters: Mapping[str, Any]) -> None:
+        if self.source is None:
+            raise LibfsError("a learner runs its own backbone, so it needs images or a feature file, not an array.")
+        if self.source.stored and learner.backbones[0].is_pixels:
+            raise LibfsError(f"{name} needs pixels, but {self.source.name} holds features. Give the images.")
         if adapt and is_relation(learner.training["method"]):
             check_relation_adaptable(min(sampler.settings()["shots"] or 1 for sampler in self.protocol.samplers()))
         own = learner.make_head(adapt=adapt).get_params()
         wanted = {"random_state": self.protocol.seed, "precision": self.settings.precision, **parameters}
         head = learner.make_head(**{"adapt": adapt} | {key: value for key, value in wanted.items() if key in own})
         self.listed.append(Entrant(name, learner, head))
-
-    def _open(self, source: Any) -> Source:
-        source = source.source if isinstance(source, Data) else source
-        if not isinstance(source, str | os.PathLike | Source):
-            raise LibfsError("a learner runs its own backbone, so it needs images or a feature file, not an array.")
-        opened = select_source(source, self.classes)
-        for name, learner, _ in self.listed:
-            if opened.stored and learner.backbones[0].is_pixels:
-                raise LibfsError(f"{name} needs pixels, but {opened.name} holds features. Give the images.")
-        return opened
 
 
 def _by_name(learners: Learners | None) -> dict[str, Learner]:
