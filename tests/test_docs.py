@@ -9,16 +9,16 @@ import pytest
 from libfs.cli import app
 from libfs.extractors import catalog, naming
 from libfs.heads import HEADS
+from libfs.sources.datasets.class_lists import MINI_IMAGENET
 from tests.making import COLOURS, write_classes
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# These need real data sets, hours of training or a cluster.
-NOT_RUN = ("datasets.md", "training.md", "scale.md")
 FEWER = {
     "benchmark": "--episodes 2 --queries 2",
     "compare": "--episodes 2 --queries 2",
     "analyze": "--problems 1 --epochs 2",
+    "train": "--size 32 --queries 1 --param val_episodes=1",
 }
 
 
@@ -38,26 +38,40 @@ def project(cli, tiny, tmp_path, monkeypatch):
     cli("extract", "birds", "-o", "birds.h5")
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        page
-        for page in PAGES
-        if page.name not in NOT_RUN and re.search("```(sh\nlibfs|python)", page.read_text("utf-8"))
-    ],
-    ids=lambda page: page.name,
-)
-def test_the_examples_run(page, project, cli):
-    names, ran = {}, 0
+def write_base_classes(folder):
+    """The small alphabets and the two standard data sets that the research pages name."""
+    for name, size in {"base": 2, "val": 2, "novel": 16}.items():
+        write_classes(folder / "omniglot", {f"{name}-alphabet/{i}": size for i in range(5)})
+        (folder / f"{name}.txt").write_text(f"{name}-alphabet\n")
+    for split, names in MINI_IMAGENET.items():
+        write_classes(folder / "data/mini-imagenet" / split, dict.fromkeys(sorted(names), 3))
+    write_classes(folder / "data/CUB_200_2011/images", {f"{number:03d}.Bird": 3 for number in range(1, 201)})
+
+
+def examples(page):
+    """Python blocks and `libfs` commands, in order, with training cut short. Ray has tests of its own."""
     for kind, code in re.findall(r"```(sh|python)\n(.*?)```", page.read_text("utf-8"), re.S):
         if kind == "python":
-            exec(code, names)
-            ran += 1
-        for line in re.findall(r"^libfs .*", code, re.M) if kind == "sh" else ():
+            yield re.sub(r"(libfs\.train\(.*episodes=)\d+", r"\g<1>1", code)
+            continue
+        for line in re.findall(r"^libfs .*", code.replace("\\\n", ""), re.M):
             _, command, *arguments = shlex.split(line, comments=True)
-            cli(command, *arguments, *FEWER.get(command, "").split())
-            ran += 1
-    assert ran
+            if command == "train":
+                arguments += ["--epochs", "0.001"] if "--epochs" in arguments else ["--episodes", "1"]
+            if "--ray" not in arguments:
+                yield [command, *arguments, *FEWER.get(command, "").split()]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
+def test_the_examples_run(page, project, cli, tmp_path):
+    if page.name in ("datasets.md", "training.md"):
+        write_base_classes(tmp_path)
+    names = {}
+    for example in examples(page):
+        if isinstance(example, str):
+            exec(example, names)
+        else:
+            assert cli(*example).status == 0
 
 
 def test_every_command_and_head_is_documented():
