@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from math import inf
 from pathlib import Path
 
 from charset_normalizer import from_bytes
@@ -14,12 +15,22 @@ from libfs.errors import LibfsError
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+_ASCII = rb"[^,;\t\r\n\x80-\xff]*+"
+_UTF8_LETTER = rb"(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})[\x80-\xbf]"
+_UTF8_CELL = re.compile(rb"(?<![^,;\t\r\n])%s(?:%s%s)+(?![^,;\t\r\n])" % (_ASCII, _UTF8_LETTER, _ASCII))
+_ODD_NAMES = "If it lists file names that are not UTF-8, rename those files, or have `libfs predict` write .jsonl."
 
 
 def read_text(path: Path) -> str:
-    match = from_bytes(path.read_bytes(), cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
+    data = path.read_bytes()
+    matches = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=inf, preemptive_behaviour=False)
+    # `best()` ranks by how much a reading looks like prose, and so takes UTF-8 labels such as "№5" for Windows-1252.
+    match = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
     if match is None or "\0" in str(match):
-        raise LibfsError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8.")
+        raise LibfsError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8. {_ODD_NAMES}")
+    if match.encoding == "cp1252" and (cell := _UTF8_CELL.search(data)):
+        line = data.count(b"\n", 0, cell.start()) + 1
+        raise LibfsError(f"{path} mixes UTF-8, as on line {line}, with another encoding. {_ODD_NAMES}")
     return str(match)
 
 

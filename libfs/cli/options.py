@@ -126,7 +126,7 @@ def load_model(path: Path, settings: "Settings", transductive: bool) -> "FewShot
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[str | Path | None], kind: str | None = None) -> None:
     """Refuse, before the long work, an output that cannot be written or that would replace something of value."""
-    from libfs.overwriting import check_replaceable
+    from libfs.overwriting import check_replaceable, check_uncorrected
 
     taken = {Path(path).resolve() for path in inputs if path}
     for output in filter(None, outputs):
@@ -134,4 +134,5 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[str | Path | 
         if output.resolve() in taken and not output.is_char_device():
             raise LibfsError(f"this command already reads or writes {output}. Choose another name for the output.")
         check_replaceable(output, kind)
+        check_uncorrected(output)
         taken.add(output.resolve())

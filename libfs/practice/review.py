@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 import jinja2
 
@@ -86,7 +87,8 @@ def review(
             "label": label,
             "total": len(own),
             "rows": [
-                row._asdict() | {"image": numbers[row.path], "example": numbers.get(row.nearest)}
+                row._asdict()
+                | {"path": _as_text(row.path), "image": numbers[row.path], "example": numbers.get(row.nearest)}
                 for row in own
                 if row in chosen
             ],
@@ -155,6 +157,11 @@ def _row(record: dict[str, Any]) -> _Row:
         nearest,
         text("nearest_label"),
     )
+
+
+def _as_text(path: str) -> str:
+    """A browser saves only Unicode, so a name that is not UTF-8 is percent-encoded. `locate` undoes that."""
+    return quote(os.fsencode(path)) if any("\udc80" <= character <= "\udcff" for character in path) else path
 
 
 def _choose(classes: dict[str, list[_Row]], limit: int) -> set[_Row]:

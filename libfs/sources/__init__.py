@@ -9,7 +9,7 @@ from libfs.errors import LibfsError
 from libfs.extractors.decoding import EXTENSIONS
 from libfs.sources.datasets import names_dataset, read_dataset
 from libfs.sources.folders import read_folder
-from libfs.sources.label_files import read_label_file
+from libfs.sources.label_files import SUFFIXES, read_label_file
 from libfs.sources.source import Source
 
 __all__ = ["Source", "read_source", "read_sources"]
@@ -31,7 +31,7 @@ def read_source(source: str | os.PathLike[str] | Source) -> Source:
         return read_folder(path)
     if not path.is_file():
         raise LibfsError(f"{path} does not exist. Give a folder of images, a CSV file or a feature file.")
-    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
+    if path.suffix.lower() in SUFFIXES:
         return read_label_file(path)
     if path.suffix.lower() in (".h5", ".hdf5") or is_hdf5(path):
         stored = open_feature_file(path)

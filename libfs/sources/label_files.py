@@ -5,14 +5,17 @@ import io
 import os
 import unicodedata
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from urllib.parse import unquote
 
 from libfs.errors import LibfsError
 from libfs.sources.source import Source
 from libfs.spreadsheets import plain_name, read_text, unprotect
 
+SUFFIXES = (".csv", ".tsv", ".txt")
 # In order of preference, compared without case, spaces or punctuation.
 _PATH_COLUMNS = ("path", "filepath", "imagepath", "filename", "file", "image", "imagename", "imagefile", "img", "photo")
 _LABEL_COLUMNS = ("label", "class", "classname", "labels", "labelname", "category")
@@ -25,7 +28,8 @@ class NoHeaderError(LibfsError):
 
 def read_label_file(path: Path) -> Source:
     """Paths are relative to the file. Cells stay text, so `007` and `NA` are labels like any other."""
-    header, rows = _table(path)
+    titles, rows = read_table(path)
+    header = [plain_name(title) for title in titles]
     path_column, label_column = _column(path, header, _PATH_COLUMNS), _column(path, header, _LABEL_COLUMNS)
     listed: dict[str, tuple[str, str, int, dict[int, str]]] = {}
     for line, cells in rows:
@@ -62,16 +66,16 @@ def read_label_file(path: Path) -> Source:
     return replace(source, to_be_filled=label_column is not None and not any(labels))
 
 
-def _table(path: Path) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+def read_table(path: Path) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
     """The header, which may stand below a title, and the numbered rows after it."""
     text = read_text(path)
     candidates = []
     for delimiter in ",;\t":
         rows = _rows(path, text, delimiter)
         for line, cells in islice(rows, _HEADER_SEARCH_ROWS):
-            header = [plain_name(cell) for cell in cells]
-            if set(header) & set(_PATH_COLUMNS):
-                candidates.append(((not set(header) & set(_LABEL_COLUMNS), line, -len(header)), delimiter, header))
+            names = {plain_name(cell) for cell in cells}
+            if names & set(_PATH_COLUMNS):
+                candidates.append(((not names & set(_LABEL_COLUMNS), line, -len(cells)), delimiter, cells))
     if not candidates:
         raise NoHeaderError(f"{path} has no header with a `path` column. Its first line should read `path,label`.")
     (_, header_line, _), delimiter, header = min(candidates)
@@ -98,7 +102,15 @@ def _column(path: Path, header: list[str], names: tuple[str, ...]) -> int | None
 
 def locate(folder: Path, cell: str) -> str:
     """The path as given, or else as another system would have spelled it."""
+    paths = (str(folder / spelling) for spelling in _spellings(cell))
+    return next(filter(os.path.exists, paths), str(folder / cell))
+
+
+def _spellings(cell: str) -> Iterator[str]:
+    yield cell
     forward = cell.replace("\\", "/")
-    spellings = [cell, forward, unicodedata.normalize("NFC", forward), unicodedata.normalize("NFD", forward)]
-    paths = [str(folder / spelling) for spelling in dict.fromkeys(spellings)]
-    return next(filter(os.path.exists, paths), paths[0])
+    yield from (forward, unicodedata.normalize("NFC", forward), unicodedata.normalize("NFD", forward))
+    # A name that is not UTF-8: as the review page saves it, and as its own bytes read in a CSV file.
+    yield unquote(cell, errors="surrogateescape")
+    with suppress(UnicodeError):
+        yield os.fsdecode(cell.encode("cp1252"))

@@ -1,6 +1,8 @@
 """The review page, in headless Chromium."""
 
+import os
 import shutil
+import sys
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -75,6 +77,20 @@ def test_labels_chosen_by_mouse_and_keyboard_are_saved_for_fit(opened, tmp_path)
     assert list(zip(saved.images, saved.labels)) == [
         (str(paths[i]), label) for i, label in [(0, "fox"), (1, "deer"), (2, "=café 2"), (5, HOSTILE)]
     ]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs file names that are not UTF-8")
+def test_a_name_that_is_not_utf8_survives_the_browser(opened, tmp_path):
+    picture().save(path := tmp_path / os.fsdecode(b"\x81\xe9 100%41.png"))
+    libfs.save_records([record(path, "café", 0.5)], tmp_path / "out.jsonl")
+    libfs.review(tmp_path / "out.jsonl", tmp_path / "page.html")
+    page = opened(tmp_path / "page.html")
+    page.keyboard.press("Enter")
+    with page.expect_download() as download:
+        page.keyboard.press("s")
+    download.value.save_as(tmp_path / "corrections.csv")
+    saved = libfs.read_source(tmp_path / "corrections.csv")
+    assert (saved.images, saved.labels) == ([str(path)], ["café"])
 
 
 def test_a_large_job_shows_the_least_confident_and_some_of_each_class(opened, tmp_path):

@@ -1,13 +1,14 @@
 import csv
 import io
 import os
+import sys
 import unicodedata
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from libfs import LibfsError, read_source
+from libfs import LibfsError, read_source, save_records
 from libfs.spreadsheets import path_from, protect, to_csv, unprotect
 
 
@@ -109,6 +110,32 @@ def test_written_text_is_no_formula_and_reads_back(text):
     assert unprotect(cell) == text
     if cell[0] in "=+-@\t":
         float(cell)
+
+
+@pytest.mark.parametrize("labels", [("½", "№5"), ("ñ", "a×b"), ("🦊", "ß"), ("cafÃ©", "charset=cp1252")])
+def test_utf8_is_never_taken_for_another_encoding(tmp_path, labels):
+    for rows in (2, 3, 40):
+        expected = [labels[i % 2] for i in range(rows)]
+        lines = ["path,label", *(f"{i}.png,{label}" for i, label in enumerate(expected))]
+        (tmp_path / "labels.csv").write_text("\n".join(lines), "utf-8")
+        assert read_source(tmp_path / "labels.csv").labels == expected
+
+
+def test_windows_text_that_holds_a_utf8_sequence_by_chance_still_reads(tmp_path):
+    (tmp_path / "labels.csv").write_text("path,label\na.png,«\xa0café\xa0»\nb.png,„Fuß“\n", "cp1252")
+    assert read_source(tmp_path / "labels.csv").labels == ["«\xa0café\xa0»", "„Fuß“"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs file names that are not UTF-8")
+@pytest.mark.parametrize("column", ["confidence", "guess"])
+def test_output_with_a_name_that_is_not_utf8_reads_back_right_or_is_refused(tmp_path, column):
+    image, output = str(touch(tmp_path, name := os.fsdecode(b"\xe9.png")) / name), tmp_path / "out.csv"
+    save_records([{"path": image, "label": None, column: 1, "other": "fox"}], output)
+    assert read_source(output).images == [image]
+    for label in ("café", "Á", "狐"):  # each also replaces the one before
+        save_records([{"path": image, "label": None, column: 1, "other": label}], output)
+        with pytest.raises(LibfsError, match="file names that are not UTF-8"):
+            read_source(output)
 
 
 def test_numbers_are_left_alone():
