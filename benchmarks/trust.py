@@ -18,8 +18,8 @@ from benchmarks.common import features_of, held_out, publish
 from libfs.episodes.data import Data
 from libfs.episodes.results import Estimate
 from libfs.episodes.samplers import Classes, FixedSampler
-from libfs.practice.examples import LabelledImages, directions_of
-from libfs.practice.scores import Evaluation
+from libfs.model.examples import LabelledImages, directions_of
+from libfs.model.scores import Evaluation
 from libfs.practice.suggestions import choose, doubt_of
 
 TASKS = [(ways, shots) for shots in (1, 5) for ways in (2, 10, 50)]

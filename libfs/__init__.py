@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from libfs.errors import LibfsWarning as LibfsWarning
     from libfs.errors import UnreadableImageError as UnreadableImageError
     from libfs.feature_extractor import FeatureExtractor as FeatureExtractor
-    from libfs.features import Tally as Tally
-    from libfs.features import read_features as read_features
+    from libfs.feature_io import read_features as read_features
     from libfs.practice.evaluation import evaluate as evaluate
     from libfs.practice.outputs import save_records as save_records
-    from libfs.practice.outputs import sort_into_folders as sort_into_folders
     from libfs.practice.review import review as review
+    from libfs.practice.sorting import sort_into_folders as sort_into_folders
     from libfs.practice.suggestions import suggest as suggest
     from libfs.sources import read_source as read_source
+    from libfs.tally import Tally as Tally
     from libfs.training.api import train as train
     from libfs.training.learner import Learner as Learner
     from libfs.training.learner import load_learner as load_learner
@@ -37,7 +37,7 @@ _HOMES = {
     "Learner": "training.learner",
     "LibfsError": "errors",
     "LibfsWarning": "errors",
-    "Tally": "features",
+    "Tally": "tally",
     "UnreadableImageError": "errors",
     "analyze": "episodes.analysis",
     "benchmark": "episodes.benchmarking",
@@ -45,11 +45,11 @@ _HOMES = {
     "evaluate": "practice.evaluation",
     "load": "classifier",
     "load_learner": "training.learner",
-    "read_features": "features",
+    "read_features": "feature_io",
     "read_source": "sources",
     "review": "practice.review",
     "save_records": "practice.outputs",
-    "sort_into_folders": "practice.outputs",
+    "sort_into_folders": "practice.sorting",
     "suggest": "practice.suggestions",
     "train": "training.api",
 }

@@ -18,18 +18,19 @@ from libfs.extraction import extract
 from libfs.extractors.backbone import Backbone, blocks_of
 from libfs.extractors.naming import BackboneNames
 from libfs.feature_extractor import FeatureExtractor, ImageEstimator
-from libfs.features import Tally, choose_backbones, load_labelled, stream_rows, widen
+from libfs.features import choose_backbones, load_labelled, stream_rows, widen
 from libfs.heads import Ensemble, Head
 from libfs.heads.calibration import inseparable_units
 from libfs.images import as_images, name_of
+from libfs.model import Record
+from libfs.model.answers import UNKNOWN_LOSS, records
+from libfs.model.examples import LabelledImages
+from libfs.model.labels import Change, check_training_size, groups_of, latest_labels, read_groups, without_unfilled
+from libfs.model.summary import FitSummary
 from libfs.model_file import read_model, write_model
-from libfs.practice.answers import UNKNOWN_LOSS, records
-from libfs.practice.examples import LabelledImages
-from libfs.practice.labels import Change, check_training_size, groups_of, latest_labels, read_groups, without_unfilled
-from libfs.practice.outputs import Record
-from libfs.practice.summary import FitSummary
 from libfs.sources import Source, read_sources
-from libfs.training.learner import Learner, LearnerLike, load_learner
+from libfs.tally import Tally
+from libfs.training.learner import LearnerLike, load_learner
 
 
 @dataclass(eq=False, repr=False)
@@ -66,10 +67,10 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         labels = np.ravel(np.asarray(y, dtype=object)).tolist()
         if blank := [i for i, label in enumerate(labels) if label is None or label != label or label == ""]:
             raise LibfsError(f"{name_of(images[blank[0]], blank[0])} has no label. Leave such images out.")
-        backbones = self._checked_backbones(labels, [])
+        backbones, head = self._unfitted(labels, [])
         found = FeatureExtractor(backbones, **vars(self.settings)).extract(images)
         paths = [name if os.path.isfile(name := name_of(image, i)) else "" for i, image in enumerate(images)]
-        return self._fit_rows(Rows(paths, y, found.keys, found.features), backbones, groups, [])
+        return self._fit_rows(Rows(paths, y, found.keys, found.features), backbones, head, groups, [])
 
     def fit_sources(self, sources: Any, *, group_by: str | None = None, tally: Tally | None = None) -> Self:
         """Fit to folders, CSV files and feature files. A later source overrides an earlier one's labels.
@@ -78,21 +79,28 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         """
         opened = without_unfilled(read_sources(sources))
         known_groups = read_groups(opened, group_by)
-        backbones = self._checked_backbones([label for source in opened for label in source.labelled().labels], opened)
+        backbones, head = self._unfitted([label for source in opened for label in source.labelled().labels], opened)
         rows, changes = latest_labels([load_labelled([source], backbones, self.settings, tally) for source in opened])
-        return self._fit_rows(rows, backbones, groups_of(rows.paths, known_groups), changes)
+        return self._fit_rows(rows, backbones, head, groups_of(rows.paths, known_groups), changes)
 
-    def _checked_backbones(self, labels: Sequence[Any], sources: Sequence[Source]) -> tuple[Backbone, ...]:
-        """Whatever can be refused is refused here, before the extraction."""
+    def _unfitted(self, labels: Sequence[Any], sources: Sequence[Source]) -> tuple[tuple[Backbone, ...], Any]:
+        """The backbones and a fresh head. Whatever can be refused is refused here, before the extraction."""
         ways = check_training_size(labels)
-        self.make_head(())
-        if self.learner is not None:
-            return self.learner_for(ways).backbones
-        return choose_backbones(None if self.library == "default" else self.library, sources)
+        if self.learner is None:
+            self._make_head(())  # a wrong head must not wait for weights to download
+            backbones = choose_backbones(None if self.library == "default" else self.library, sources)
+            return backbones, self._make_head(backbones)
+        if (self.library, self.head, self.ensemble) != ("default", "auto", None):
+            raise LibfsError("a learner brings its own backbone and head. Leave out the library, head and ensemble.")
+        learner = load_learner(self.learner)
+        learner.check_ways(ways)
+        return learner.backbones, learner.make_head(**self._named_head_params())
 
-    def _fit_rows(self, rows: Rows, backbones: Sequence[Backbone], groups: Any, changes: Sequence[Change]) -> Self:
+    def _fit_rows(
+        self, rows: Rows, backbones: Sequence[Backbone], head: Any, groups: Any, changes: Sequence[Change]
+    ) -> Self:
         units = inseparable_units(key_array(rows.keys), groups)
-        self.head_ = fit_head(self.make_head(backbones), rows.features, rows.labels, units)
+        self.head_ = fit_head(head, rows.features, rows.labels, units)
         self.backbones_ = tuple(backbones)
         labels = np.searchsorted(self.classes_, np.ravel(rows.labels))
         paths = [path and os.path.abspath(path) for path in rows.paths]
@@ -100,24 +108,17 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         self.summary_ = FitSummary.of(self.head_, rows, labels, units, changes)
         return self
 
-    def learner_for(self, ways: int) -> Learner:
-        """The learner, once it is clear that it suits the other parameters and this many classes."""
-        if self.learner is None or (self.library, self.head, self.ensemble) != ("default", "auto", None):
-            raise LibfsError("a learner brings its own backbone and head. Leave out the library, head and ensemble.")
-        learner = load_learner(self.learner)
-        learner.check_ways(ways)
-        return learner
-
-    def make_head(self, backbones: Sequence[Backbone]) -> Any:
-        parameters = self.head_params or {}
-        for_named = {"random_state": self.random_state, "calibrate": True, **parameters}
-        if self.learner is not None:
-            return load_learner(self.learner).make_head(**for_named)
-        named = isinstance(self.head, str)
-        head = heads.make(self.head, **for_named) if named else clone(self.head).set_params(**parameters)
+    def _make_head(self, backbones: Sequence[Backbone]) -> Any:
+        if isinstance(self.head, str):
+            head = heads.make(self.head, **self._named_head_params())
+        else:
+            head = clone(self.head).set_params(**self.head_params or {})
         if isinstance(head, Head):
             head.blocks = blocks_of(backbones)
         return head if self.ensemble is None else heads.in_ensemble(head, self.ensemble)
+
+    def _named_head_params(self) -> dict[str, Any]:
+        return {"random_state": self.random_state, "calibrate": True, **(self.head_params or {})}
 
     @property
     def classes_(self) -> np.ndarray:
@@ -146,9 +147,13 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         With `unknown`, an unfamiliar image has the label None. A number is the share of known images to lose that way.
         """
         check_is_fitted(self)
-        batches = stream_rows(read_sources(sources), self.backbones_, self.settings, tally)
         loss = None if unknown is False else UNKNOWN_LOSS if unknown is True else unknown
-        return records(self, batches, unknown=loss, top_k=top_k, all_probabilities=all_probabilities)
+        if loss is not None and any(backbone.is_pixels for backbone in self.backbones_):
+            raise LibfsError("this learner has no fixed features by which to tell unknown images. Use another model.")
+        batches = stream_rows(read_sources(sources), self.backbones_, self.settings, tally)
+        return records(
+            self.head_, self.examples_, batches, unknown=loss, top_k=top_k, all_probabilities=all_probabilities
+        )
 
     def as_transductive(self) -> Self:
         """This model, with each answer informed by the other images of the same call."""
@@ -166,14 +171,11 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         check_is_fitted(self)
         write_model(path, self.head_, self.backbones_, self.examples_)
 
-    def _features(self, images: Any, backbones: Sequence[Backbone]) -> np.ndarray:
-        return FeatureExtractor(backbones, **vars(self.settings)).transform(images)
-
     def _apply(self, method: str, X: Any) -> list[np.ndarray]:
         check_is_fitted(self)
         images, answer = as_images(X), getattr(self.head_, method)
         if images and getattr(self.head_, "transductive", False):
-            return [answer(self._features(images, self.backbones_))]
+            return [answer(FeatureExtractor(self.backbones_, **vars(self.settings)).transform(images))]
         return [answer(widen(part.features)) for part in extract(images, self.backbones_, self.settings)]
 
 

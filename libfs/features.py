@@ -1,92 +1,21 @@
-"""Features for sources of any kind, and their way into and out of feature files."""
+"""Features for sources of any kind: stored rows from feature files, and extracted rows for the rest."""
 
-import os
 import warnings
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby
-from pathlib import Path
 
 import numpy as np
 import torch
 
-from libfs import __version__
-from libfs.atomic import check_output
-from libfs.blocks import Block
-from libfs.cache.feature_file import FeatureFile, Rows, open_feature_file, write_feature_file
+from libfs.cache.feature_file import FeatureFile, Rows
 from libfs.errors import LibfsError, LibfsWarning
 from libfs.extraction import Settings, extract
-from libfs.extractors.backbone import Backbone, blocks_of
+from libfs.extractors.backbone import Backbone
 from libfs.extractors.naming import BackboneNames, describe
 from libfs.extractors.weights import pin
 from libfs.sources import Source
-from libfs.spreadsheets import path_from
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, LibfsWarning, stacklevel=1)
-
-
-@dataclass
-class Tally:
-    """Counts what became of the images. With a tally, unreadable images are skipped and reported."""
-
-    report: Callable[[str], None] = _warn
-    computed: int = 0
-    reused: int = 0
-    skipped: list[str] = field(default_factory=list)
-
-    def skip(self, place: str, reason: str) -> None:
-        self.skipped.append(place)
-        self.report(f"Skipped {place}: {reason}.")
-
-
-def read_features(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray, tuple[Block, ...]]:
-    """The float32 features [n, d], labels [n] and blocks of a file written by `libfs extract`."""
-    stored = open_feature_file(path)
-    blocks = blocks_of(stored_backbones(stored))
-    features = np.empty((len(stored.paths), sum(block.width for block in blocks)), np.float32)
-    for start, batch in stored.batches():
-        widen(batch, out=features[start : start + len(batch)])
-    return features, np.array(stored.labels), blocks
-
-
-def write_features(
-    path: Path, sources: Sequence[Source], backbones: Sequence[Backbone], settings: Settings, tally: Tally | None
-) -> int:
-    check_output(path)
-    if any(backbone.is_pixels for backbone in backbones):
-        raise LibfsError("this learner's features depend on the support set, so no feature file can hold them.")
-    precisions = {
-        p for s in sources for p in (s.stored.metadata["precisions"] if s.stored else [settings.resolved_precision])
-    }
-    metadata = {
-        "libfs_version": __version__,
-        "backbones": [backbone.to_json() for backbone in backbones],
-        "blocks": [asdict(block) for block in blocks_of(backbones)],
-        "precisions": sorted(precisions),
-        "fingerprints": {b.name: [b.fingerprint(precision) for precision in sorted(precisions)] for b in backbones},
-    }
-    sources = _without_overridden(sources)
-    batches = (
-        rows._replace(paths=[path_from(str(path.parent), name) for name in rows.paths])
-        for rows in stream_rows(sources, backbones, settings, tally)
-    )
-    return write_feature_file(path, batches, metadata, {b.digest: b.weights for b in backbones if b.weights})
-
-
-def _without_overridden(sources: Sequence[Source]) -> list[Source]:
-    """A file that a later source labels is left out of the earlier ones, as `fit` would."""
-    if len(sources) == 1:
-        return list(sources)
-    kept: list[Source] = []
-    later: set[str] = set()
-    for source in reversed(sources):
-        paths = [os.path.realpath(source.path_of(i)) for i in range(len(source.images))]
-        kept.insert(0, source.take([i for i, path in enumerate(paths) if path not in later]))
-        later.update(path for path, label in zip(paths, source.labels) if label)
-    return kept
+from libfs.tally import Tally
 
 
 def stored_backbones(stored: FeatureFile) -> tuple[Backbone, ...]:
@@ -192,7 +121,7 @@ def _extracted_rows(
 
 
 def _stored_rows(source: Source, stored: FeatureFile, columns: list[slice], tally: Tally | None) -> Iterator[Rows]:
-    wanted = np.arange(len(source.images)) if source.rows is None else np.asarray(source.rows)
+    wanted = np.arange(len(source.images)) if source.rows is None else np.asarray(source.rows, int)
     for start, batch in stored.batches():
         positions = range(*np.searchsorted(wanted, [start, start + len(batch)]))
         rows = wanted[positions.start : positions.stop]

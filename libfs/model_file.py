@@ -13,7 +13,7 @@ from libfs.errors import LibfsError
 from libfs.extractors.backbone import Backbone, blocks_of
 from libfs.extractors.trained import packed_backbones
 from libfs.heads import Ensemble, Head
-from libfs.practice.examples import LabelledImages
+from libfs.model.examples import LabelledImages
 from libfs.spreadsheets import path_from
 
 MODEL_FILE = ArrayFile("model", 1, "Write one with `libfs fit SOURCE -o MODEL`.")

@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from libfs.cli import options
 from libfs.cli.output import say, show, tallied
 from libfs.errors import LibfsError
+from libfs.model import Record
 
 if TYPE_CHECKING:
     from libfs.extraction import Settings
@@ -29,13 +30,14 @@ def extract(
 
     Example: libfs extract birds/ --backbone resnet50 -o birds.h5
     """
-    from libfs.features import choose_backbones, stream_rows, write_features
-    from libfs.sources import read_source
+    from libfs.feature_io import write_features
+    from libfs.features import choose_backbones, stream_rows
+    from libfs.sources import read_sources
 
     if output is None and not settings.cache:
         raise LibfsError("with --no-cache and no -o, the features would go nowhere.")
     options.check_outputs([output], sources, "a feature file")
-    opened = [read_source(source) for source in sources]
+    opened = read_sources(sources)
     chosen = choose_backbones(options.backbone_names(library, backbones), opened)
     if not draft:
         chosen = tuple(backbone.without_draft() for backbone in chosen)
@@ -110,7 +112,8 @@ def predict(
 
     Example: libfs predict species.model card07/ --unknown -o out.csv
     """
-    from libfs.practice.outputs import save_records, sorting
+    from libfs.practice.outputs import save_records
+    from libfs.practice.sorting import sorting
 
     options.check_outputs([output], [model_file, *sources])
     folders = [(folder, link) for folder, link in ((copy_to, False), (link_to, True)) if folder]
@@ -120,7 +123,7 @@ def predict(
     model = options.load_model(model_file, settings, transductive)
     labelled: Counter[bool] = Counter()
 
-    def counting(records: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    def counting(records: Iterable[Record]) -> Iterator[Record]:
         for record in records:
             labelled[record["label"] is not None] += 1
             yield record

@@ -1,4 +1,4 @@
-"""Commands that show what there is: `backbones`, `heads` and `cache`."""
+"""Commands that show what there is: `backbones`, `heads`, `datasets` and `cache`."""
 
 from typing import Annotated
 

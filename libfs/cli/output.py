@@ -4,13 +4,10 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from libfs.atomic import write_bytes
 from libfs.tables import Table
-
-if TYPE_CHECKING:
-    from libfs.features import Tally
+from libfs.tally import Tally
 
 
 def say(message: str) -> None:
@@ -31,10 +28,8 @@ def write_text(path: Path | None, render: Callable[[], str]) -> None:
 
 
 @contextmanager
-def tallied() -> Iterator["Tally"]:
+def tallied() -> Iterator[Tally]:
     """Name unreadable images as they turn up, and sum up at the end."""
-    from libfs.features import Tally
-
     tally = Tally(say)
     yield tally
     skipped = f", {len(tally.skipped):,} skipped as unreadable" if tally.skipped else ""

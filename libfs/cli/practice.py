@@ -37,6 +37,7 @@ def evaluate(
     options.check_outputs([plot, confusion, json_file], [model_file, source])
     if plot:
         from libfs.figures import plot_format
+        from libfs.practice.plots import plot_evaluation
 
         plot_format(plot)
     model, opened = options.load_model(model_file, settings, transductive), read_source(source)
@@ -47,7 +48,7 @@ def evaluate(
     write_text(json_file, found.to_json)
     write_text(confusion, lambda: found.confusion_table().to_csv())
     if plot:
-        evaluation.plot_evaluation(found, plot)
+        plot_evaluation(found, plot)
 
 
 def review(

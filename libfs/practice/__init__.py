@@ -1,1 +1,1 @@
-"""A practitioner's work around a model: combining labels, predictions, evaluation, review and the next labels."""
+"""A practitioner's work with a fitted model: saving and sorting its answers, evaluation, review and suggestions."""

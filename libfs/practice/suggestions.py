@@ -10,11 +10,12 @@ from torch import Tensor
 
 from libfs.classifier import FewShotClassifier
 from libfs.errors import LibfsError
-from libfs.features import Tally, stream_rows
+from libfs.features import stream_rows
 from libfs.heads.geometry import inner
-from libfs.practice.answers import answer
-from libfs.practice.outputs import Record
+from libfs.model import Record
+from libfs.model.answers import answer
 from libfs.sources import read_sources
+from libfs.tally import Tally
 
 MOST_SUGGESTIONS = 2000
 _CANDIDATES = 3000
@@ -65,7 +66,8 @@ def doubt_of(probabilities: np.ndarray) -> np.ndarray:
 
 def _candidates(model: FewShotClassifier, sources: Any, tally: Tally | None) -> Iterator[_Candidate]:
     seen, names = set(model.examples_.key_set), model.classes_.tolist()
-    for part in answer(model, stream_rows(read_sources(sources), model.backbones_, model.settings, tally)):
+    batches = stream_rows(read_sources(sources), model.backbones_, model.settings, tally)
+    for part in answer(model.head_, model.examples_, batches):
         for row, (key, doubt) in enumerate(zip(part.rows.keys, doubt_of(part.probabilities).tolist())):
             if key not in seen:
                 seen.add(key)

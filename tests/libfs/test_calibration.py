@@ -7,8 +7,8 @@ from sklearn.metrics import balanced_accuracy_score, confusion_matrix, precision
 
 from libfs import Block, heads
 from libfs.heads.calibration import assign_folds, fit_sharpness, inseparable_units
-from libfs.practice.examples import LabelledImages, directions_of
-from libfs.practice.scores import Evaluation
+from libfs.model.examples import LabelledImages, directions_of
+from libfs.model.scores import Evaluation
 from libfs.practice.suggestions import choose
 from tests.making import blobs
 

@@ -2,14 +2,22 @@ import csv
 import json
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.neighbors import KNeighborsClassifier
 
 import libfs
-from libfs.practice import labels as label_limits
+from libfs import images
+from libfs.cache.shards import key_array
+from libfs.extraction import Settings
+from libfs.extractors.naming import describe
+from libfs.feature_io import write_features
+from libfs.heads.calibration import assign_folds, inseparable_units
+from libfs.model import labels as label_limits
 from tests.making import COLOURS, picture, write_classes
 
 
@@ -219,3 +227,70 @@ def test_training_sets_past_the_limits_are_refused_before_any_image_is_read(tiny
     count = label_limits.MAX_LABELLED + 1
     with pytest.raises(libfs.LibfsError, match="labelled images is over the limit"):
         model.fit(["gone.jpg"] * count, np.arange(count) % 2)
+
+
+@pytest.mark.parametrize("first", ["photos", "photos.h5"])
+def test_a_feature_file_overrides_by_content_as_fit_does(cli, photos, tiny, tmp_path, first):
+    cli("extract", "photos", "-o", "photos.h5", "--backbone", tiny[0])
+    shutil.copy(photos / "red/0.png", "copy.png")
+    shutil.copy(photos / "green/0.png", "same.png")
+    Path("fix.csv").write_text("path,label\ncopy.png,blue\nsame.png,green\nphotos/red/1.png,blue\n")
+    (photos / "red/1.png").unlink()
+    cli("extract", first, "fix.csv", "-o", "f.h5", "--backbone", tiny[0])
+    reds = 3 if first == "photos.h5" else 2  # a correction of a file that is gone overrides nothing
+    assert sorted(libfs.read_features("f.h5")[1]) == ["blue"] * 5 + ["green"] * 4 + ["red"] * reds
+    cli("fit", first, "fix.csv", "-o", "direct", "--backbone", tiny[0])
+    cli("fit", "f.h5", "-o", "stored")
+    assert Path("direct").read_bytes() == Path("stored").read_bytes()
+
+
+def test_stored_and_fresh_features_of_different_types_join_in_one_file(photos, card, tiny, tmp_path):
+    narrow, wide = describe(tiny)
+    narrow, settings = replace(narrow, storage="float16"), Settings(cache=False)
+    write_features(tmp_path / "both.h5", [libfs.read_source(photos)], [narrow, wide], settings, None)
+    sources = [libfs.read_source(tmp_path / "both.h5"), libfs.read_source(card)]
+    write_features(tmp_path / "one.h5", sources, [narrow], settings, None)
+    expected = libfs.FeatureExtractor(tiny[0]).transform([image for source in sources for image in source.images])
+    np.testing.assert_allclose(libfs.read_features(tmp_path / "one.h5")[0], expected, rtol=0.02, atol=0.02)
+
+
+@pytest.mark.parametrize(("delimiter", "encoding"), [(",", "utf-8"), (";", "cp1252"), ("\t", "utf-16")])
+@pytest.mark.parametrize(
+    ("options", "label"),
+    [("--bom", "runner_up"), ("--top-k 3", "label_3"), ("--unknown", "é"), ("--all-probabilities", "é")],
+)
+def test_corrected_predictions_are_not_overwritten(cli, model, card, options, label, delimiter, encoding):
+    def save(rows):
+        with open("out.csv", "w", encoding=encoding, newline="") as file:
+            csv.writer(file, delimiter=delimiter).writerows([rows[0], *(row.values() for row in rows)])
+        return Path("out.csv").read_bytes()
+
+    command = ["predict", model, "card", "-o", "out.csv", *options.split()]
+    cli(*command)
+    cli(*command)
+    save(rows := read("out.csv"))
+    cli(*command)
+    rows[4]["label"] = rows[4].get(label, label)
+    corrected = save(rows)
+    assert "holds corrected labels" in cli(*command, status=1).err
+    assert Path("out.csv").read_bytes() == corrected
+
+
+def test_cross_validation_of_a_scikit_learn_head_equals_plain_refits(tiny, tmp_path):
+    folder = write_classes(tmp_path / "set", dict.fromkeys("abcdef", 2) | {"lone": 1})
+    source, head = libfs.read_source(folder), KNeighborsClassifier(1)
+    found = libfs.evaluate(libfs.FewShotClassifier(tiny, head).fit_sources(folder), folder, cv=2)
+    features, truth = libfs.FeatureExtractor(tiny).transform(source.images), np.arange(13) // 2
+    folds = assign_folds(truth, inseparable_units(key_array([images.read(path)[0] for path in source.images])))
+    expected = np.empty(13)
+    for held in (folds == 0, folds == 1):
+        expected[held] = head.fit(features[~held], truth[~held]).predict(features[held])
+    assert found.predicted.tolist() == expected[:12].tolist()
+    assert found.notes[1].endswith(": lone.")
+
+
+@pytest.mark.parametrize("sources", [("all.h5", "photos"), ("photos", "all.h5")])
+def test_a_source_may_be_overridden_whole(cli, photos, tiny, sources):
+    cli("extract", "photos", "-o", "all.h5", "--backbone", tiny[0])
+    cli("extract", *sources, "-o", "f.h5")
+    assert np.array_equal(libfs.read_features("f.h5")[0], libfs.read_features("all.h5")[0])

@@ -1,6 +1,5 @@
 """What `fit` learned about the labelled images."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -8,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from libfs.cache.feature_file import Rows
-from libfs.practice.labels import Change
-from libfs.practice.scores import Evaluation, percent
+from libfs.model.labels import Change
+from libfs.model.scores import Evaluation, percent
 from libfs.spreadsheets import plain_name
 from libfs.tables import Table
 
@@ -72,24 +71,16 @@ class FitSummary:
         )
         parts = [table.to_text(), "\n".join(self._quality())]
         if self.changes:
-            parts.append(
-                "\n  ".join(
-                    ["Labels changed by a later source:", *(f"{c.path}: {c.before} -> {c.after}" for c in self.changes)]
-                )
-            )
+            changes = [f"{c.path}: {c.before} -> {c.after}" for c in self.changes]
+            parts.append("\n  ".join(["Labels changed by a later source:", *changes]))
         suspects = [
             f"{s.path}: labelled {s.label}, looks like {s.looks_like} ({s.confidence:.0%})" for s in self.suspects
         ]
-        duplicates = [
-            " = ".join(f"{path} ({label})" for path, label in own)
-            for own in self.duplicates
-            if len({label for _, label in own}) == 1
-        ]
-        conflicts = [
-            " = ".join(f"{path} ({label})" for path, label in own)
-            for own in self.duplicates
-            if len({label for _, label in own}) > 1
-        ]
+        duplicates: list[str] = []
+        conflicts: list[str] = []
+        for own in self.duplicates:
+            line = " = ".join(f"{path} ({label})" for path, label in own)
+            (conflicts if len({label for _, label in own}) > 1 else duplicates).append(line)
         spellings: dict[str, list[str]] = {}
         for name in self.counts:
             spellings.setdefault(plain_name(name), []).append(name)
@@ -119,14 +110,8 @@ class FitSummary:
                 lines.append(
                     f"Not in that figure: {untested} of {len(scores)} classes, which have one image or one group."
                 )
-            weak = Counter(
-                {score.name: -score.recall for score in scores if score.recall is not None and score.recall < 100}
-            )
-            if weak:
-                lines.append(
-                    "Weakest classes: "
-                    + ", ".join(f"{name} ({percent(-value)})" for name, value in weak.most_common(5))
-                )
+            if weak := sorted((s.recall, s.name) for s in scores if s.recall is not None and s.recall < 100):
+                lines.append("Weakest classes: " + ", ".join(f"{name} ({percent(own)})" for own, name in weak[:5]))
         if len(self.backbone_weights) > 1:
             lines.append(
                 "Backbone weights: " + ", ".join(f"{name} {share:.0%}" for name, share in self.backbone_weights.items())

@@ -2,21 +2,17 @@
 
 import tempfile
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
 from libfs.cache.feature_file import Rows
 from libfs.errors import LibfsError
-from libfs.extractors.backbone import blocks_of
 from libfs.features import widen
 from libfs.heads import Head
-from libfs.practice.examples import directions_of
-from libfs.practice.outputs import Record
-
-if TYPE_CHECKING:
-    from libfs.classifier import FewShotClassifier
+from libfs.model import Record
+from libfs.model.examples import LabelledImages, directions_of
 
 UNKNOWN_LOSS = 0.05
 
@@ -29,10 +25,10 @@ class Answers(NamedTuple):
     nearest: np.ndarray  # [n], its position
 
 
-def answer(model: "FewShotClassifier", batches: Iterable[Rows]) -> Iterator[Answers]:
-    for rows, probabilities in probabilities_for(model.head_, batches):
-        directions = directions_of(rows.features, blocks_of(model.backbones_))
-        yield Answers(rows, probabilities, directions, *model.examples_.nearest(directions))
+def answer(head: Any, examples: LabelledImages, batches: Iterable[Rows]) -> Iterator[Answers]:
+    for rows, probabilities in probabilities_for(head, batches):
+        directions = directions_of(rows.features, examples.blocks)
+        yield Answers(rows, probabilities, directions, *examples.nearest(directions))
 
 
 def probabilities_for(head: Any, batches: Iterable[Rows]) -> Iterator[tuple[Rows, np.ndarray]]:
@@ -46,18 +42,22 @@ def probabilities_for(head: Any, batches: Iterable[Rows]) -> Iterator[tuple[Rows
 
 
 def records(
-    model: "FewShotClassifier", batches: Iterable[Rows], *, unknown: float | None, top_k: int, all_probabilities: bool
+    head: Any,
+    examples: LabelledImages,
+    batches: Iterable[Rows],
+    *,
+    unknown: float | None,
+    top_k: int,
+    all_probabilities: bool,
 ) -> Iterator[Record]:
     """One dict per image. With `unknown`, the share of known images to lose, an unfamiliar one has the label None."""
     if top_k < 1:
         raise LibfsError(f"top_k must be 1 or more, not {top_k}.")
-    if unknown is not None and any(backbone.is_pixels for backbone in model.backbones_):
-        raise LibfsError("this learner has no fixed features by which to tell unknown images. Use another model.")
-    floors = None if unknown is None else model.examples_.floors(unknown)
-    names, examples = model.classes_.tolist(), model.examples_
+    floors = None if unknown is None else examples.floors(unknown)
+    names = head.classes_.tolist()
     ranked = [("label", "confidence"), ("runner_up", "runner_up_confidence")]
     ranked = [*ranked, *((f"label_{k}", f"confidence_{k}") for k in range(3, min(top_k, len(names)) + 1))][:top_k]
-    for part in answer(model, batches):
+    for part in answer(head, examples, batches):
         order = np.argsort(-part.probabilities, axis=1, kind="stable")[:, : len(ranked)].tolist()
         columns = zip(
             part.rows.paths, order, part.probabilities.round(6), part.similarity.tolist(), part.nearest.tolist()
