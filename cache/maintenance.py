@@ -8,8 +8,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from libfs.cache import shards
 from libfs.cache.store import FILE_KEYS, RowStore
 from libfs.errors import unknown_name
@@ -42,8 +40,7 @@ def verify(root: Path) -> tuple[int, list[Path]]:
     intact, damaged = 0, []
     for path in (path for folder in _folders(root) for path in _shards(folder)):
         try:
-            keys = shards.read_keys(path)
-            intact += len(shards.read_rows(path, np.arange(len(keys)), keys))
+            intact += len(shards.read_whole(path)[0])
         except FileNotFoundError:
             continue
         except shards.DamagedShardError:

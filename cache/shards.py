@@ -66,9 +66,21 @@ def read_rows(path: Path, positions: np.ndarray, keys: np.ndarray) -> np.ndarray
         runs = np.split(positions, np.flatnonzero(np.diff(positions) > features.chunks[0]) + 1)
         rows = np.concatenate([features[run[0] : run[-1] + 1][run - run[0]] for run in runs])
         stored = file["checksums"][positions[0] : positions[-1] + 1][positions - positions[0]]
-    if not np.array_equal(stored, _checksums(path.parent, keys, rows)):
-        raise DamagedShardError("its checksums do not match")
+    _check(path, keys, rows, stored)
     return rows
+
+
+def read_whole(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    """All keys and rows, checked."""
+    with _opened(path) as file:
+        keys, rows, stored = (file[name][:] for name in ("keys", "features", "checksums"))
+    _check(path, keys, rows, stored)
+    return keys, rows
+
+
+def _check(path: Path, keys: np.ndarray, rows: np.ndarray, stored: np.ndarray) -> None:
+    if not len(keys) == len(rows) == len(stored) or not np.array_equal(stored, _checksums(path.parent, keys, rows)):
+        raise DamagedShardError("its checksums do not match")
 
 
 @contextmanager

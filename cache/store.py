@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,8 @@ FLUSH_SECONDS = 2.0
 FILE_KEYS = "file-keys"
 _SMALL_SHARDS_TO_MERGE = 16
 _ABANDONED_SECONDS = 3600
+_MOST_IDLE = 32
+_idle: dict[tuple[Path, str], "RowStore"] = {}
 
 
 def default_cache_folder() -> Path:
@@ -37,22 +40,25 @@ class RowStore:
         self.folder = root / f"v{shards.FORMAT_VERSION}" / fingerprint
         self.description = description
         self._pending: dict[bytes, np.ndarray] = {}
-        self._flushed_at = time.monotonic()
-        self._paths: list[Path] = []
+        self._pending_since = 0.0
+        self.met_faults = False
+        self._names: dict[int, str] = {}  # of the indexed shards, by the numbers in `_places`
         self._prefixes = np.empty(0, np.uint64)
         self._places = np.empty((0, 2), np.int32)
-        self._refresh()
+        self.refresh()
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, np.ndarray]:
         """The rows that are present and intact."""
         found = {key: self._pending[key] for key in keys if key in self._pending}
         while (missing := [key for key in dict.fromkeys(keys) if key not in found]) and self._read(missing, found):
-            self._refresh()  # a shard was merged away or damaged, and its rows may be in another one
+            self.refresh()  # a shard was merged away or damaged, and its rows may be in another one
         return found
 
     def put(self, key: bytes, row: np.ndarray) -> None:
+        if not self._pending:
+            self._pending_since = time.monotonic()
         self._pending[key] = row
-        overdue = time.monotonic() - self._flushed_at > FLUSH_SECONDS
+        overdue = time.monotonic() - self._pending_since > FLUSH_SECONDS
         if overdue or len(self._pending) * (row.nbytes + shards.KEY_BYTES) >= SHARD_BYTES:
             self.flush()
 
@@ -69,39 +75,41 @@ class RowStore:
 
     def flush(self) -> None:
         pending, self._pending = self._pending, {}
-        self._flushed_at = time.monotonic()
         if pending:
             self._write(pending)
-            if len(self._small_shards()) >= _SMALL_SHARDS_TO_MERGE:
-                self.compact()
+            # Merging only shards of like size keeps many small runs from rewriting the same rows again and again.
+            for _, tier in groupby(self._small_shards(), lambda shard: shard[0].bit_length() // 4):
+                if len(alike := list(tier)) >= _SMALL_SHARDS_TO_MERGE:
+                    self._merge(alike)
 
     def compact(self) -> None:
-        """Merge small shards. Each is deleted only once its rows are published in a new one."""
+        self._merge(self._small_shards())
+
+    def _merge(self, small: list[tuple[int, str]]) -> None:
+        """Each shard is deleted only once its rows are published in a new one."""
         merged: dict[bytes, np.ndarray] = {}
         sources: list[Path] = []
         size = 0
-        small = self._small_shards()
-        for path in small:
-            with self._skipping_bad(path):
-                keys = shards.read_keys(path)
-                rows = shards.read_rows(path, np.arange(len(keys)), keys)
+        for _, name in small:
+            with self._skipping_bad(path := self.folder / name):
+                keys, rows = shards.read_whole(path)
                 merged.update(zip(map(bytes, keys), rows))
                 sources.append(path)
                 size += keys.nbytes + rows.nbytes
-            if size >= SHARD_BYTES * 3 // 4 or path == small[-1]:
+            if size >= SHARD_BYTES * 3 // 4 or name == small[-1][1]:
                 if len(sources) > 1:
                     self._write(merged)
                     for source in sources:
                         with suppress(OSError):  # Windows keeps a file that another process is reading
                             source.unlink()
                 merged, sources, size = {}, [], 0
-        self._refresh()
+        self.refresh()
 
     def _write(self, rows: dict[bytes, np.ndarray]) -> None:
         self.check_writable()
         keys = key_array(list(rows))
         path = shards.write_shard(self.folder, keys, np.stack(list(rows.values())), self.description)
-        self._index({path: _prefixes(keys)})
+        self._index({path.name: _prefixes(keys)})
 
     def _read(self, keys: list[bytes], found: dict[bytes, np.ndarray]) -> bool:
         """Add the indexed rows to `found`, and say whether a shard failed."""
@@ -117,54 +125,56 @@ class RowStore:
             own = hits[shard_of[hits] == shard]
             own = own[np.argsort(position_of[own])]
             rows = None
-            with self._skipping_bad(self._paths[shard]):
-                rows = shards.read_rows(self._paths[shard], position_of[own], wanted[own])
+            with self._skipping_bad(path := self.folder / self._names[shard]):
+                rows = shards.read_rows(path, position_of[own], wanted[own])
                 found.update(zip((keys[i] for i in own), rows))
             if rows is None:
                 failed.append(shard)
         self._forget(failed)
         return bool(failed)
 
-    def _refresh(self) -> None:
+    def refresh(self) -> None:
         """Index the shards that have appeared, until a listing shows none that vanished meanwhile."""
         while True:
             listed = self._list()
-            self._forget([shard for shard, path in enumerate(self._paths) if path not in listed])
-            new = dict.fromkeys(sorted(listed.keys() - set(self._paths)), np.empty(0, np.uint64))
-            for path in new:
-                with self._skipping_bad(path):
-                    new[path] = _prefixes(shards.read_keys(path))
+            self._forget([shard for shard, name in self._names.items() if name not in listed])
+            self._names = {shard: name for shard, name in self._names.items() if name in listed}
+            new = dict.fromkeys(sorted(listed.keys() - set(self._names.values())), np.empty(0, np.uint64))
+            for name in new:
+                with self._skipping_bad(path := self.folder / name):
+                    new[name] = _prefixes(shards.read_keys(path))
             self._index(new)
             if all(map(len, new.values())):
                 return
 
-    def _index(self, new: dict[Path, np.ndarray]) -> None:
+    def _index(self, new: dict[str, np.ndarray]) -> None:
         if not new:
             return
         prefixes = np.concatenate(list(new.values()))
         counts = [len(part) for part in new.values()]
         places = np.empty((len(prefixes), 2), np.int32)
-        places[:, 0] = np.repeat(np.arange(len(new)) + len(self._paths), counts)
+        numbered = dict(enumerate(new, max(self._names, default=-1) + 1))
+        places[:, 0] = np.repeat(list(numbered), counts)
         places[:, 1] = np.concatenate([np.arange(count) for count in counts])
         order = np.argsort(prefixes)
         slots = np.searchsorted(self._prefixes, prefixes[order])
         self._prefixes = np.insert(self._prefixes, slots, prefixes[order])
         self._places = np.insert(self._places, slots, places[order], axis=0)
-        self._paths += new
+        self._names |= numbered
 
     def _forget(self, gone: Sequence[int]) -> None:
         if len(gone):
             keep = ~np.isin(self._places[:, 0], gone)
             self._prefixes, self._places = self._prefixes[keep], self._places[keep]
 
-    def _list(self) -> dict[Path, int]:
+    def _list(self) -> dict[str, int]:
         """The shards and their sizes. Temporary files that killed writers left are swept on the way."""
         sizes = {}
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(self.folder) as entries:
             for entry in entries:
                 with suppress(OSError):
                     if shards.is_shard(entry.name):
-                        sizes[Path(entry.path)] = entry.stat().st_size
+                        sizes[entry.name] = entry.stat().st_size
                     elif (
                         entry.name.endswith(TEMPORARY_SUFFIX)
                         and time.time() - entry.stat().st_mtime > _ABANDONED_SECONDS
@@ -172,8 +182,8 @@ class RowStore:
                         os.unlink(entry.path)
         return sizes
 
-    def _small_shards(self) -> list[Path]:
-        return sorted(path for path, size in self._list().items() if size < SHARD_BYTES // 4)
+    def _small_shards(self) -> list[tuple[int, str]]:
+        return sorted((size, name) for name, size in self._list().items() if size < SHARD_BYTES // 4)
 
     @contextmanager
     def _skipping_bad(self, path: Path) -> Iterator[None]:
@@ -182,11 +192,30 @@ class RowStore:
         except FileNotFoundError:
             pass
         except (shards.DamagedShardError, OSError) as error:
+            self.met_faults = True
             message = f"the cache file {path} is unusable ({error}), so its images will be extracted again."
             warnings.warn(message, LibfsWarning, stacklevel=1)
             if isinstance(error, shards.DamagedShardError):
                 with suppress(OSError):
                     path.unlink()
+
+
+@contextmanager
+def open_store(root: Path, fingerprint: str, description: str = "{}") -> Iterator[RowStore]:
+    """A store that is flushed on leaving. Its index is kept, so that the next call reads new shards only."""
+    place = (root.absolute(), fingerprint)
+    if store := _idle.pop(place, None):  # popping gives each thread a store of its own
+        store.refresh()
+    else:
+        store = RowStore(*place, description)
+    try:
+        yield store
+    finally:
+        store.flush()
+    if not store.met_faults:  # a shard that could not be read deserves another try
+        _idle[place] = store
+    for oldest in list(_idle)[:-_MOST_IDLE]:
+        _idle.pop(oldest, None)
 
 
 def _prefixes(keys: np.ndarray) -> np.ndarray:

@@ -60,7 +60,7 @@ class Conv:
             self.packed = torch.ops.mkldnn._reorder_convolution_weight(self.weight, *self.geometry, x.shape)
         arguments = (x, self.packed, self.bias, *self.geometry)
         if residual is None:
-            return torch.ops.mkldnn._convolution_pointwise(*arguments, self.activation, [], "")
+            return torch.ops.mkldnn._convolution_pointwise.default(*arguments, self.activation, [], "")
         return torch.ops.mkldnn._convolution_pointwise_.binary(
             residual, *arguments, "add", 1.0, self.activation, [], ""
         )
@@ -89,7 +89,7 @@ class Linear:
             y = F.linear(x, self.weight, self.bias)
             return _ACTIVATIONS[self.activation](y) if residual is None else residual + y
         if residual is None:
-            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, self.activation, [], "none")
+            return torch.ops.mkldnn._linear_pointwise.default(x, self.weight, self.bias, self.activation, [], "none")
         return torch.ops.mkldnn._linear_pointwise.binary(x, residual, self.weight, self.bias, "add")
 
 

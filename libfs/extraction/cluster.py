@@ -69,7 +69,7 @@ def fill_cache(run: Run, backbones: Sequence[Backbone], settings: Settings) -> N
     """Extract what the cache lacks. `settings` come from `connected`."""
     import ray
 
-    with Shelf(backbones, settings) as shelf:
+    with Shelf(backbones, settings, len(run.images)) as shelf:
         tasks, copies = _survey(run, backbones, shelf, settings)
         if not tasks:
             return

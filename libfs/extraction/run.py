@@ -61,7 +61,7 @@ class Run:
     def windows(self, backbones: Sequence[Backbone], settings: Settings) -> Iterator[Extracted]:
         """Each window is started before the one before it is finished, so that the workers never idle."""
         with (
-            Shelf(backbones, settings) as shelf,
+            Shelf(backbones, settings, len(self.images)) as shelf,
             runner_for(backbones, settings, len(self.images)) as runner,
             Progress("Extracting", len(self.images), "images", settings.progress) as progress,
         ):

@@ -6,27 +6,30 @@ from contextlib import ExitStack, suppress
 
 import numpy as np
 
-from libfs.cache.store import FILE_KEYS, RowStore
+from libfs.cache.store import FILE_KEYS, RowStore, open_store
 from libfs.errors import LibfsError
 from libfs.extraction.settings import Settings
 from libfs.extractors.backbone import Backbone
+
+# For this few images, reading the files costs less than keeping their signatures.
+_QUICKER_TO_HASH = 4
 
 
 class Shelf(ExitStack):
     """Without a cache folder it holds nothing. Leaving it, for any reason, makes the rows put so far durable."""
 
-    def __init__(self, backbones: Sequence[Backbone], settings: Settings) -> None:
+    def __init__(self, backbones: Sequence[Backbone], settings: Settings, images: int) -> None:
         super().__init__()
         self.stores: list[RowStore] = []
         self.file_keys: RowStore | None = None
         if folder := settings.cache_folder:
-            self.file_keys = RowStore(folder, FILE_KEYS)
-            self.callback(self._flush_keys, self.file_keys)
+            if images > _QUICKER_TO_HASH:
+                self.file_keys = self.enter_context(open_store(folder, FILE_KEYS))
+                self.callback(self._flush_keys, self.file_keys)
             precision = settings.resolved_precision
             for backbone in backbones:
                 description = json.dumps(backbone.to_json() | {"precision": precision})
-                self.stores.append(RowStore(folder, backbone.fingerprint(precision), description))
-                self.callback(self.stores[-1].flush)
+                self.stores.append(self.enter_context(open_store(folder, backbone.fingerprint(precision), description)))
 
     def check_writable(self) -> None:
         for store in self.stores:

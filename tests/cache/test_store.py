@@ -1,5 +1,6 @@
 import hashlib
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -10,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from libfs.atomic import TEMPORARY_SUFFIX
-from libfs.cache.store import RowStore
+from libfs.cache import shards
+from libfs.cache.store import RowStore, open_store
 from libfs.errors import LibfsError, LibfsWarning
 
 
@@ -109,6 +111,43 @@ def test_many_small_runs_leave_few_shards(tmp_path):
         store = filled(tmp_path, [number])
     assert len(list(store.folder.iterdir())) < 16
     assert held(RowStore(tmp_path, "abc")) == set(range(40))
+
+
+def test_small_runs_leave_a_larger_shard_alone(tmp_path):
+    (large,) = filled(tmp_path, range(40, 256)).folder.iterdir()
+    for number in range(20):
+        filled(tmp_path, [number])
+    assert large.exists()
+    assert held(RowStore(tmp_path, "abc"), range(256)) == {*range(20), *range(40, 256)}
+
+
+def test_a_reopened_store_reads_only_new_shards_and_follows_deletions(tmp_path, monkeypatch):
+    with open_store(tmp_path, "abc") as store:
+        store.put(key(1), row(1))
+    filled(tmp_path, [2])
+    read, read_keys = [], shards.read_keys
+    monkeypatch.setattr(shards, "read_keys", lambda path: read.append(path) or read_keys(path))
+    with open_store(tmp_path, "abc") as store, open_store(tmp_path / "other", "abc") as other:
+        assert (held(store), held(other), len(read)) == ({1, 2}, set(), 1)
+    shutil.rmtree(store.folder)
+    with open_store(tmp_path, "abc") as store:
+        assert held(store) == set()
+        store.put(key(3), row(3))
+    with open_store(tmp_path, "abc") as store:
+        assert held(store) == {3}
+
+
+def test_a_shard_that_was_out_of_reach_is_tried_again(tmp_path, monkeypatch):
+    def refuse(_):
+        raise PermissionError(13, "Permission denied")
+
+    filled(tmp_path, [1])
+    with monkeypatch.context() as patch, pytest.warns(LibfsWarning, match="Permission denied"):
+        patch.setattr(shards, "read_keys", refuse)
+        with open_store(tmp_path, "abc") as store:
+            assert held(store) == set()
+    with open_store(tmp_path, "abc") as store:
+        assert held(store) == {1}
 
 
 def test_only_old_temporary_files_are_swept(tmp_path):

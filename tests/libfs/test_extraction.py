@@ -47,15 +47,15 @@ def test_a_rerun_reads_no_image_yet_sees_a_swap_of_the_same_size_and_date(tiny, 
     monkeypatch.setattr(images, "_SETTLED_NANOSECONDS", 0)
     path, extractor = tmp_path / "a.bmp", libfs.FeatureExtractor(tiny)
     picture(1).save(path)
-    extractor.transform([path])
+    extractor.transform([path] * 5)
     with monkeypatch.context() as patch:
         patch.setattr(images, "read", lambda _: pytest.fail("the image was read again"))
-        extractor.transform([path])
+        extractor.transform([path] * 5)
     status = path.stat()
     time.sleep(0.02)
     picture(2).save(path)
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
-    assert np.array_equal(extractor.transform([path]), extractor.transform([picture(2)]))
+    assert np.array_equal(extractor.transform([path] * 5), extractor.transform([picture(2)] * 5))
 
 
 def test_a_larger_library_reuses_a_smaller_ones_rows(tiny, paths, private_cache):
