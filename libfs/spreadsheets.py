@@ -15,10 +15,7 @@ from libfs.errors import LibfsError
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
-_ASCII = rb"[^,;\t\r\n\x80-\xff]*+"
-_UTF8_LETTER = rb"(?:[\xc2-\xdf]|[\xe0-\xef][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})[\x80-\xbf]"
-_UTF8_CELL = re.compile(rb"(?<![^,;\t\r\n])%s(?:%s%s)+(?![^,;\t\r\n])" % (_ASCII, _UTF8_LETTER, _ASCII))
-_ODD_NAMES = "If it lists file names that are not UTF-8, rename those files, or have `libfs predict` write .jsonl."
+ODD_NAMES = "If it lists file names that are not UTF-8, rename those files, or have `libfs predict` write .jsonl."
 
 
 def read_text(path: Path) -> str:
@@ -27,10 +24,7 @@ def read_text(path: Path) -> str:
     # `best()` ranks by how much a reading looks like prose, and so takes UTF-8 labels such as "№5" for Windows-1252.
     match = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
     if match is None or "\0" in str(match):
-        raise LibfsError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8. {_ODD_NAMES}")
-    if match.encoding == "cp1252" and (cell := _UTF8_CELL.search(data)):
-        line = data.count(b"\n", 0, cell.start()) + 1
-        raise LibfsError(f"{path} mixes UTF-8, as on line {line}, with another encoding. {_ODD_NAMES}")
+        raise LibfsError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8. {ODD_NAMES}")
     return str(match)
 
 

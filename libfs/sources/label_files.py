@@ -7,13 +7,13 @@ import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from urllib.parse import unquote
 
 from libfs.errors import LibfsError
 from libfs.sources.source import Source
-from libfs.spreadsheets import plain_name, read_text, unprotect
+from libfs.spreadsheets import ODD_NAMES, plain_name, read_text, unprotect
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 # In order of preference, compared without case, spaces or punctuation.
@@ -59,6 +59,12 @@ def read_label_file(path: Path) -> Source:
     images, labels, lines, cells_by_row = zip(*listed.values())
     others = {name: i for i, name in enumerate(header) if name and i not in (path_column, label_column)}
     columns = {name: [unprotect(named.get(i, "")) for named in cells_by_row] for name, i in others.items()}
+    by_bytes = (
+        image == _by_bytes(path.parent, unprotect(named[path_column or 0]))
+        for image, named in zip(images, cells_by_row)
+    )
+    if not all(map(str.isascii, chain(labels, *columns.values()))) and any(by_bytes):
+        raise LibfsError(f"{path} may mix encodings, so its accented text cannot be trusted. {ODD_NAMES}")
     source = Source(str(path), "CSV file", list(images), list(labels), lines, columns=columns)
     predicted = header[:3] == ["path", "label", "confidence"] or {"runnerupconfidence", "nearestlabel"} & set(header)
     if predicted:
@@ -102,15 +108,21 @@ def _column(path: Path, header: list[str], names: tuple[str, ...]) -> int | None
 
 def locate(folder: Path, cell: str) -> str:
     """The path as given, or else as another system would have spelled it."""
-    paths = (str(folder / spelling) for spelling in _spellings(cell))
-    return next(filter(os.path.exists, paths), str(folder / cell))
+    return next(filter(os.path.exists, _spellings(folder, cell)), str(folder / cell))
 
 
-def _spellings(cell: str) -> Iterator[str]:
-    yield cell
+def _spellings(folder: Path, cell: str) -> Iterator[str]:
+    yield str(folder / cell)
     forward = cell.replace("\\", "/")
-    yield from (forward, unicodedata.normalize("NFC", forward), unicodedata.normalize("NFD", forward))
-    # A name that is not UTF-8: as the review page saves it, and as its own bytes read in a CSV file.
-    yield unquote(cell, errors="surrogateescape")
+    unquoted = unquote(cell, errors="surrogateescape")  # as the review page saves a name that is not UTF-8
+    for other in (forward, unicodedata.normalize("NFC", forward), unicodedata.normalize("NFD", forward), unquoted):
+        yield str(folder / other)
+    yield _by_bytes(folder, cell)
+
+
+def _by_bytes(folder: Path, cell: str) -> str:
+    """A name that is not UTF-8 keeps its bytes in a CSV file, which then reads as Windows-1252."""
     with suppress(UnicodeError):
-        yield os.fsdecode(cell.encode("cp1252"))
+        if not cell.isascii():
+            return str(folder / os.fsdecode(cell.encode("cp1252")))
+    return ""
