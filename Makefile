@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: demo test gpu
 
 demo: .venv/installed
 	$(BIN)/libfs demo
@@ -11,6 +11,10 @@ test: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest
+
+gpu: .venv/installed
+	$(BIN)/pytest -k "gpu or cuda"
+	$(BIN)/python -m benchmarks.gpu
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import libfs
 from libfs.episodes.data import Data, gather
-from libfs.episodes.plots import plot_analysis, plot_comparison
 from libfs.extraction import Settings
+from libfs.research.plots import plot_analysis, plot_comparison
 
 
 def read(path: Path) -> Data:

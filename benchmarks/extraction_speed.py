@@ -1,7 +1,6 @@
-"""Extraction beside the plain recipe, decoding included, with models loaded beforehand and no cache.
+"""Extraction on the CPU beside the plain recipe, decoding included, with models loaded beforehand and no cache.
 
-    python -m benchmarks.extraction_speed PHOTO_FOLDER
-    python -m benchmarks.extraction_speed --device cuda --random-weights --images 4096
+    python -m benchmarks.extraction_speed [PHOTO_FOLDER]
 
 Without a folder, the photos are generated. The large photos, 4000 x 3000, are made from the small ones.
 """
@@ -14,22 +13,19 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
-from safetensors.torch import save_file
 
 import libfs
 from benchmarks import plain_extraction
 from benchmarks.common import FIVE_CNNS, hardware, publish, timed
+from benchmarks.generated import write_photos
+
+ROUNDS = 3
 
 
 def small_photos(folder: str | None, count: int, scratch: Path) -> list[str]:
-    random = np.random.default_rng(0)
-    if folder:
-        return random.choice(np.array(libfs.read_source(folder).images), count, replace=False).tolist()
-    paths = [str(scratch / f"small{i}.jpg") for i in range(count)]
-    for path in paths:
-        noise = Image.fromarray(random.integers(0, 256, (47, 63, 3), dtype=np.uint8))
-        noise.resize((500, 375), Image.Resampling.BICUBIC).save(path, quality=90)
-    return paths
+    if folder is None:
+        return write_photos(scratch / "small", 10, count, (500, 375), cells=64)
+    return np.random.default_rng(0).choice(np.array(libfs.read_source(folder).images), count, replace=False).tolist()
 
 
 def large_photos(small: list[str], count: int, scratch: Path) -> list[str]:
@@ -43,49 +39,45 @@ def large_photos(small: list[str], count: int, scratch: Path) -> list[str]:
     return paths
 
 
+def compare(photos: str, paths: list[str], names: list[str], variants: list[tuple[str, str]]) -> list[list[str]]:
+    """The plain recipe on `names`, and libfs on each library and precision. "" stands for the same backbones."""
+    models = {name: plain_extraction.load_model(name) for name in names}
+    extractors = [
+        libfs.FeatureExtractor(library or names, cache=False, device="cpu", precision=precision, progress=False)
+        for library, precision in variants
+    ]
+    jobs = [partial(plain_extraction.extract, models=models), *(extractor.transform for extractor in extractors)]
+    # In turns, so that a busy moment slows all alike. The least time also leaves out the first round's warming up.
+    rounds = [[timed(partial(job, paths)) for job in jobs] for _ in range(ROUNDS)]
+    plain_time, *times = np.min([[seconds for seconds, _ in own] for own in rounds], 0) * 1e3 / len(paths)
+    plain, *features = (result for _, result in rounds[0])
+    title = names[0] if len(names) == 1 else "five CNNs"
+    return [
+        [
+            *(photos, title, library or "the same", extractor.settings.resolved_precision),
+            *(f"{plain_time:.1f}", f"{time:.1f}", f"{plain_time / time:.1f}×"),
+            "" if library else f"{least_cosine(own, plain):.4f}",
+        ]
+        for (library, _), extractor, time, own in zip(variants, extractors, times, features)
+    ]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", nargs="?")
-    parser.add_argument("--backbone", action="append", help="default: the five CNNs")
-    parser.add_argument("--library", action="append", default=[], help="also time this library on the small photos")
     parser.add_argument("--images", type=int, default=128)
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--random-weights", action="store_true")
     arguments = parser.parse_args()
-    device, rows = arguments.device, []
     with tempfile.TemporaryDirectory() as scratch:
-        torch.manual_seed(0)
-        names = arguments.backbone or FIVE_CNNS
-        models = {name: plain_extraction.load_model(name, pretrained=not arguments.random_weights) for name in names}
-        if arguments.random_weights:
-            for name, model in models.items():
-                save_file(model.state_dict(), f"{scratch}/{name}.safetensors")
-            names = [f"{name}={scratch}/{name}.safetensors" for name in names]
-        models = {name: model.to(device) for name, model in models.items()}
         small = small_photos(arguments.folder, arguments.images, Path(scratch))
         large = large_photos(small, arguments.images // 4, Path(scratch))
-        plain_extraction.extract(small[:32], models, device)
-        for photos, paths, variants in [
-            (
-                "small",
-                small,
-                [(names, "auto"), (names, "float32"), *((library, "auto") for library in arguments.library)],
-            ),
-            ("12 MP", large, [(names, "auto")]),
-        ]:
-            plain_seconds, plain = timed(partial(plain_extraction.extract, paths, models, device))
-            for backbones, precision in variants:
-                extractor = libfs.FeatureExtractor(
-                    backbones, cache=False, device=device, precision=precision, progress=False
-                )
-                extractor.transform(paths[:8] if device == "cpu" else paths)
-                seconds, features = timed(partial(extractor.transform, paths))
-                case = [photos, "the same" if backbones is names else backbones, extractor.settings.resolved_precision]
-                times = [f"{1e3 * value / len(paths):.1f}" for value in (plain_seconds, seconds)]
-                cosine = f"{least_cosine(features, plain):.4f}" if backbones is names else ""
-                rows.append([*case, *times, f"{plain_seconds / seconds:.1f}×", cosine])
-    print(hardware(device), end="\n\n")
-    publish(["photos", "backbones", "precision", "plain (ms)", "libfs (ms)", "speed-up", "least cosine"], rows)
+        rows = [
+            *compare("small", small, FIVE_CNNS, [("", "auto"), ("", "float32"), ("default", "auto"), ("fast", "auto")]),
+            *compare("small", small, ["dinov2-small"], [("", "auto")]),
+            *compare("12 MP", large, FIVE_CNNS, [("", "auto")]),
+        ]
+    print(hardware(), end="\n\n")
+    header = ["photos", "plain runs", "libfs runs", "precision", "plain (ms)", "libfs (ms)", "speed-up", "least cosine"]
+    publish(header, rows)
 
 
 def least_cosine(features: np.ndarray, plain: list[np.ndarray]) -> float:

@@ -10,23 +10,10 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
+from benchmarks.generated import write_photos
 from benchmarks.processes import python
 from libfs.tables import Table
-
-
-def write_images(folder: str, classes: int, count: int, size: tuple[int, int]) -> None:
-    random = np.random.default_rng(list(folder.encode()))
-    patterns = random.integers(0, 160, (classes, 6, 8, 3))
-    for number in range(count):
-        path = Path(folder, str(number % classes), f"{number}.jpg")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        pixels = (patterns[number % classes] + random.integers(0, 96, (6, 8, 3))).astype(np.uint8)
-        Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR).save(path, quality=90)
 
 
 def cases(images: int, classes: int, library: str) -> Iterator[tuple[str, str, str]]:
@@ -64,10 +51,10 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        write_images("few", 2, 10, (500, 375))
-        write_images("one", 1, 1, (500, 375))
-        write_images("large", 2, 20, (4000, 3000))
-        write_images("many", arguments.classes, arguments.images, (64, 48))
+        write_photos("few", 2, 10, (500, 375))
+        write_photos("one", 1, 1, (500, 375))
+        write_photos("large", 2, 20, (4000, 3000))
+        write_photos("many", arguments.classes, arguments.images, (64, 48))
         time.sleep(2)  # the cache does not trust the times of newer files
         rows: list[list[object]] = [
             ["importing torch and scikit-learn", "", python("-c", "import torch, sklearn.base")]

@@ -11,9 +11,9 @@ import torch
 import libfs
 from benchmarks.common import publish
 from benchmarks.train_common import cell, chosen, parse, trained
-from libfs.episodes.analysis import davies_bouldin
 from libfs.episodes.samplers import Classes
 from libfs.episodes.selection import select_source
+from libfs.episodes.separation import davies_bouldin
 
 EPISODIC = {"backbone": "conv4", "shots": 5, "queries": 5, "episodes": 1500}
 BATCHES = {"episodes": 4000}

@@ -10,7 +10,7 @@ from pathlib import Path
 import libfs
 from benchmarks.common import FIVE_CNNS, publish
 from benchmarks.train_common import NOVEL, cell, parse
-from libfs.episodes.comparison import BEST, FULL, WORST
+from libfs.research.comparison import BEST, FULL, WORST
 
 METHODS = ["baseline", "baseline++", "protonet", "matching", "relation", "maml"]
 WAYS = (5, 20)

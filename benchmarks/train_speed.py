@@ -33,7 +33,7 @@ AUGMENTED = transforms.Compose(
 )
 
 
-def plain_rate(source: Source, transform: Callable, colours: int, episodes: int) -> float:
+def plain_rate(source: Source, transform: Callable, colours: int, episodes: int, device: str = "cpu") -> float:
     by_class: dict[str, list[str]] = {}
     for path, label in zip(source.images, source.labels):
         by_class.setdefault(label, []).append(path)
@@ -42,26 +42,30 @@ def plain_rate(source: Source, transform: Callable, colours: int, episodes: int)
         for inputs in (colours, 64, 64, 64)
         for layer in (nn.Conv2d(inputs, 64, 3, padding=1), nn.BatchNorm2d(64), nn.ReLU(), nn.MaxPool2d(2))
     ]
-    network = nn.Sequential(*layers, nn.Flatten())
-    optimiser, labels = torch.optim.Adam(network.parameters()), torch.arange(WAYS).repeat_interleave(QUERIES)
+    network = nn.Sequential(*layers, nn.Flatten()).to(device)
+    optimiser, labels = (
+        torch.optim.Adam(network.parameters()),
+        torch.arange(WAYS, device=device).repeat_interleave(QUERIES),
+    )
     for episode in range(WARM_UP + episodes):
         if episode == WARM_UP:
             started = time.perf_counter()
         chosen = random.sample(list(by_class.values()), WAYS)
         paths = [path for own in chosen for path in random.sample(own, 1 + QUERIES)]
         images = torch.stack([transform(Image.open(path).convert("RGB")) for path in paths])
-        features = network(images).unflatten(0, (WAYS, -1))
+        features = network(images.to(device)).unflatten(0, (WAYS, -1))
         loss = F.cross_entropy(-torch.cdist(features[:, 1:].flatten(0, 1), features[:, 0]).square(), labels)
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
+    loss.item()  # waits for a GPU
     return episodes / (time.perf_counter() - started)
 
 
-def libfs_rate(source: Source, backbone: str, episodes: int) -> tuple[float, float]:
+def libfs_rate(source: Source, backbone: str, episodes: int, device: str = "cpu") -> tuple[float, float]:
     """The steady rate, and the seconds before it: decoding every image once, and the warm-up."""
     times = [time.perf_counter()]
-    recipe = {"episodes": WARM_UP + episodes, "check_every": WARM_UP, "device": "cpu"}
+    recipe = {"episodes": WARM_UP + episodes, "check_every": WARM_UP, "device": device}
     libfs.train(source, "protonet", backbone, on_check=lambda _: times.append(time.perf_counter()), **recipe)
     return episodes / (times[-1] - times[1]), times[1] - times[0]
 

@@ -3,14 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from libfs.startup import quick_imports
+
 if TYPE_CHECKING:
     from libfs import heads as heads
     from libfs.blocks import Block as Block
     from libfs.classifier import FewShotClassifier as FewShotClassifier
     from libfs.classifier import load as load
-    from libfs.episodes.analysis import analyze as analyze
-    from libfs.episodes.benchmarking import benchmark as benchmark
-    from libfs.episodes.comparison import compare as compare
     from libfs.errors import LibfsError as LibfsError
     from libfs.errors import LibfsWarning as LibfsWarning
     from libfs.errors import UnreadableImageError as UnreadableImageError
@@ -21,6 +20,9 @@ if TYPE_CHECKING:
     from libfs.practice.review import review as review
     from libfs.practice.sorting import sort_into_folders as sort_into_folders
     from libfs.practice.suggestions import suggest as suggest
+    from libfs.research.analysis import analyze as analyze
+    from libfs.research.benchmarking import benchmark as benchmark
+    from libfs.research.comparison import compare as compare
     from libfs.sources import read_source as read_source
     from libfs.tally import Tally as Tally
     from libfs.training.api import train as train
@@ -39,9 +41,9 @@ _HOMES = {
     "LibfsWarning": "errors",
     "Tally": "tally",
     "UnreadableImageError": "errors",
-    "analyze": "episodes.analysis",
-    "benchmark": "episodes.benchmarking",
-    "compare": "episodes.comparison",
+    "analyze": "research.analysis",
+    "benchmark": "research.benchmarking",
+    "compare": "research.comparison",
     "evaluate": "practice.evaluation",
     "load": "classifier",
     "load_learner": "training.learner",
@@ -56,6 +58,7 @@ _HOMES = {
 __all__ = ["heads", *_HOMES]
 
 
+@quick_imports()
 def __getattr__(name: str) -> Any:
     if name == "heads":
         return import_module("libfs.heads")

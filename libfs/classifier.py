@@ -44,7 +44,7 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
     random_state Seeds a head that is given by name.
     learner      A file from `libfs train`, or what `libfs.train` returns, in place of `library` and `head`.
 
-    `ImageEstimator` describes the other parameters. After `fit`, `summary_` says how good the model is.
+    `libfs.extraction.Settings` describes the other parameters. After `fit`, `summary_` says how good the model is.
 
     >>> model = FewShotClassifier().fit(["fox1.jpg", "fox2.jpg", "deer1.jpg"], ["fox", "fox", "deer"])
     >>> model.predict(["new.jpg"])

@@ -1,6 +1,5 @@
 """Images to features, as a scikit-learn transformer."""
 
-import os
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -12,7 +11,6 @@ from libfs.blocks import Block
 from libfs.errors import unknown_name
 from libfs.extraction import Extracted, Settings, extract
 from libfs.extractors.backbone import blocks_of
-from libfs.extractors.decoding import MAX_PIXELS
 from libfs.extractors.naming import BackboneNames, describe
 from libfs.extractors.weights import pin
 from libfs.features import widen
@@ -20,25 +18,8 @@ from libfs.images import as_images
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class ImageEstimator(BaseEstimator):
-    """The parameters of every estimator that takes images.
-
-    cache       True for `$LIBFS_CACHE` or else the user's cache folder, False for none, or a folder.
-    device      "auto", "cpu", "cuda", "cuda:N", "cuda:0,cuda:1" or "mps".
-    precision   "auto" (half precision where it is native), "float32", "bfloat16" or "float16".
-    batch_size  Images per forward pass. None suits the device.
-    max_pixels  Larger image files count as unreadable.
-    progress    Whether to show progress on standard error. None shows it in a terminal.
-    ray         "local", or the address of a Ray cluster to extract on. A Ray that is running already is used.
-    """
-
-    cache: bool | str | os.PathLike[str] = True
-    device: str = "auto"
-    precision: str = "auto"
-    batch_size: int | None = None
-    max_pixels: int = MAX_PIXELS
-    progress: bool | None = None
-    ray: str | None = None
+class ImageEstimator(Settings, BaseEstimator):
+    """An estimator that takes images, with the fields of `Settings` among its parameters."""
 
     @property
     def settings(self) -> Settings:
@@ -56,7 +37,7 @@ class FeatureExtractor(TransformerMixin, ImageEstimator):
     """Runs frozen backbones on paths or PIL images.
 
     `backbones` is a library's name, or a list of backbone names, tagged timm names and `NAME=WEIGHTS_FILE`.
-    `draft=False` decodes large JPEGs at full size. `ImageEstimator` describes the other parameters.
+    `draft=False` decodes large JPEGs at full size. `libfs.extraction.Settings` describes the other parameters.
 
     >>> FeatureExtractor(["resnet50", "densenet121"]).transform(["fox.jpg"]).shape
     (1, 3072)

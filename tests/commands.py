@@ -10,7 +10,7 @@ from libfs.cache import store
 from libfs.cli import main
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["libfs.classifier", "libfs.extractors.network", "libfs.cli"])
+CONTEXT.set_forkserver_preload(["libfs.classifier", "libfs.extractors.models", "libfs.cli"])
 
 
 def start(log, *arguments, **conditions):

@@ -5,29 +5,41 @@ from pathlib import Path
 
 import pytest
 
+import libfs
+
 ROOT = Path(__file__).parents[1]
-SHARED = ("libfs.errors", "libfs.atomic", "libfs.blocks", "libfs.streams", "libfs.array_file")
-ALLOWED = {
-    "cache": ("libfs.cache", *SHARED),
-    "extractors": ("libfs.extractors", *SHARED),
-    "libfs/heads": ("libfs.heads", "libfs.training.head", *SHARED),
-}
+SHARED = ["__version__", "startup", "errors", "atomic", "blocks", "streams", "array_file"]
+# Each part may import only those before it.
+ORDER = [
+    *SHARED,
+    *("cache", "extractors", "heads"),
+    *("progress", "tally", "figures", "spreadsheets", "tables", "images"),
+    *("sources", "extraction", "features", "feature_io", "feature_extractor", "overwriting"),
+    *("model", "model_file", "episodes", "training", "classifier", "practice", "research", "cli"),
+]
+INDEPENDENT = ["cache", "extractors", "heads"]
 
 
-def imported_by(folder):
-    for path in (ROOT / folder).rglob("*.py"):
+def imported_by(place):
+    for path in (ROOT / place).rglob("*.py") if (ROOT / place).is_dir() else [ROOT / place]:
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.Import):
                 yield from ((path.name, alias.name) for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
+                assert node.level == 0, path
                 yield from ((path.name, f"{node.module}.{alias.name}") for alias in node.names)
 
 
-@pytest.mark.parametrize("folder", ALLOWED)
-def test_a_layer_imports_only_itself_and_the_shared_modules(folder):
-    own = [(file, name) for file, name in imported_by(folder) if name.startswith("libfs")]
-    assert own
-    assert [(file, name) for file, name in own if not name.startswith(ALLOWED[folder])] == []
+PARTS = [path for path in sorted((ROOT / "libfs").iterdir()) if path.name[0] not in "_." and path.name != "py.typed"]
+
+
+@pytest.mark.parametrize("path", PARTS, ids=lambda path: path.stem)
+def test_a_part_imports_only_the_parts_before_it(path):
+    allowed = {path.stem, *(SHARED if path.stem in INDEPENDENT else ORDER[: ORDER.index(path.stem)])}
+    if path.stem == "cli":
+        allowed |= {"libfs", *libfs.__all__}
+    own = [(file, name.split(".")[:2]) for file, name in imported_by(path) if name.split(".")[0] == "libfs"]
+    assert [(file, name) for file, name in own if name[-1] not in allowed] == []
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,13 @@ since importing timm takes longer than loading them. Any other model runs as it 
 """
 
 import re
+import zlib
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from libfs.extractors.backbone import Backbone
-from libfs.extractors.catalog import is_catalogued
 from libfs.extractors.families import densenet, dinov2, resnet
 from libfs.extractors.families.stages import Stages, Weights
 from libfs.extractors.layers import Target
@@ -22,18 +22,38 @@ _FAMILIES: dict[str, Callable[[Weights, Backbone, Target], Stages]] = {
     r"densenet\d+": densenet.build,
     r"vit_(small|base|large)_patch14_dinov2": dinov2.build,
 }
+# Weights with one of these checksums of names and shapes are whole, and need no check by timm.
+LAYOUTS = {
+    "resnet18": 0xA536B4D9,
+    "resnet34": 0x88F03A62,
+    "resnet50": 0x50CD3FC4,
+    "resnet101": 0x5B6284EB,
+    "resnet152": 0xA50889AD,
+    "densenet121": 0x8A27C6EE,
+    "densenet161": 0xA92CED83,
+    "densenet169": 0xB42F1D10,
+    "densenet201": 0xC72BF499,
+    "vit_small_patch14_dinov2": 0xD96914F7,
+    "vit_base_patch14_dinov2": 0x5E31693E,
+    "vit_large_patch14_dinov2": 0xF5B827F3,
+}
+
+
+def layout_of(state: dict[str, Tensor]) -> int:
+    used = sorted(key for key in state if not re.match(r"(fc|classifier|head)\.|.*num_batches_tracked", key))
+    return zlib.crc32(str([(key, *state[key].shape) for key in used]).encode())
 
 
 @torch.no_grad()
 def build_stages(backbone: Backbone, target: Target) -> Stages:
     name = backbone.architecture.partition(".")[0]
     build = next((build for pattern, build in _FAMILIES.items() if re.fullmatch(pattern, name)), None)
-    if build and is_catalogued(backbone) and backbone.weights is None:
-        return build(Weights(read_state(backbone)), backbone, target)
+    if build and name in LAYOUTS and layout_of(state := read_state(backbone)) == LAYOUTS[name]:
+        return build(Weights({key: tensor.float() for key, tensor in state.items()}), backbone, target)
 
     from libfs.extractors.models import load_model
 
-    model = load_model(backbone)  # which renames and checks the weights of other origins
+    model = load_model(backbone)  # which renames tensors, and refuses those that do not fit
     if build:
         return build(Weights(model.state_dict()), backbone, target)
     # Weight standardisation and the like lose accuracy on rounded weights, so these stay in float32.

@@ -1,6 +1,9 @@
 """The command line: each command parses its options, calls the library and formats the answer."""
 
+import atexit
+import gc
 import os
+import re
 import signal
 import sys
 import warnings
@@ -74,6 +77,7 @@ def _stopping_cleanly() -> Iterator[None]:
 
 def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    atexit.register(gc.freeze)  # spares the last collection, which would walk through all of torch
     with warnings.catch_warnings(), _stopping_cleanly():
         warnings.simplefilter("always", LibfsWarning)
         warnings.showwarning = lambda message, *_place, **_more: say(f"Warning: {message}")
@@ -83,7 +87,7 @@ def main(arguments: list[str] | None = None) -> None:
             say(f"Error: {error}")
             sys.exit(1)
         except (MemoryError, RuntimeError) as error:
-            if not isinstance(error, MemoryError) and "can't allocate memory" not in str(error):
+            if not isinstance(error, MemoryError) and not re.search("can't allocate memory|out of memory", str(error)):
                 raise
             say("Error: out of memory. Use fewer images, a smaller library or smaller settings.")
             sys.exit(1)

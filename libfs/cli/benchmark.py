@@ -45,10 +45,10 @@ def benchmark(
 
     Example: libfs benchmark birds.h5 --head protonet --head ridge --shots 1 --shots 5 --json runs.json
     """
-    from libfs.episodes.benchmarking import name_heads, score
-    from libfs.episodes.entrants import Entrants
     from libfs.episodes.protocol import Protocol
     from libfs.episodes.selection import select_source
+    from libfs.research.benchmarking import name_heads, score
+    from libfs.research.entrants import Entrants
     from libfs.tally import Tally
 
     options.check_outputs([json_file, csv_file, markdown, latex], [source, classes, *(learners or ())])

@@ -73,7 +73,7 @@ def fit(
 
     Example: libfs fit labelled/ corrections.csv -o species.model
     """
-    from libfs.classifier import FewShotClassifier
+    from libfs import FewShotClassifier
     from libfs.sources import read_sources
 
     options.check_outputs([output], [*sources, learner], "a model")

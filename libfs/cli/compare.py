@@ -42,13 +42,13 @@ def compare(
 
     Example: libfs compare birds/ flowers/ --library paper --against bit --plot compare.png
     """
-    from libfs.episodes import comparison, plots
-    from libfs.episodes.entrants import Entrants
     from libfs.episodes.protocol import Protocol
     from libfs.episodes.selection import select_source
     from libfs.extractors.naming import describe
     from libfs.features import choose_backbones
     from libfs.figures import plot_format
+    from libfs.research import comparison, plots
+    from libfs.research.entrants import Entrants
     from libfs.tally import Tally
 
     options.check_outputs([json_file, csv_file, markdown, latex, plot], [*sources, classes, *(learners or ())])
@@ -107,9 +107,9 @@ def analyze(
 
     Example: libfs analyze birds/ flowers/ --library paper --plot analysis.png
     """
-    from libfs.episodes import analysis, plots
     from libfs.episodes.selection import select_source
     from libfs.figures import plot_format
+    from libfs.research import analysis, plots
 
     options.check_outputs([json_file, markdown, plot], [*sources, classes])
     if plot:

@@ -13,6 +13,7 @@ from typer import Argument, Option
 from libfs.atomic import check_output
 from libfs.errors import LibfsError
 from libfs.extractors.catalog import LIBRARIES
+from libfs.startup import quick_imports
 
 if TYPE_CHECKING:
     from libfs.classifier import FewShotClassifier
@@ -56,10 +57,17 @@ def _settings(
     ray: Annotated[str | None, Option(metavar="local|ADDRESS", help="Spread the work over Ray.")] = None,
     quiet: Annotated[bool, Option("--quiet", "-q", help="Show no progress.")] = False,
 ) -> Any:
-    from libfs.extraction import Settings
+    with quick_imports():
+        from libfs.extraction import Settings
 
     settings = Settings(
-        not no_cache and (cache or True), device, precision, batch_size, int(max_megapixels * 1e6), not quiet, ray
+        cache=not no_cache and (cache or True),
+        device=device,
+        precision=precision,
+        batch_size=batch_size,
+        max_pixels=int(max_megapixels * 1e6),
+        progress=not quiet,
+        ray=ray,
     )
     if not ray:
         _ = settings.resolved_precision  # refuses a wrong device before any slow work
@@ -111,7 +119,7 @@ def parse_parameters(pairs: Sequence[str] | None) -> dict[str, Any]:
 
 
 def load_model(path: Path, settings: "Settings", transductive: bool) -> "FewShotClassifier":
-    from libfs.classifier import load
+    from libfs import load
 
     model = load(path, **asdict(settings))
     if transductive:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import psutil
 import torch
 
+from libfs.errors import LibfsError
 from libfs.extraction.run import Extracted, Run
 from libfs.extraction.settings import Settings
 from libfs.extractors.backbone import Backbone
@@ -28,6 +29,8 @@ def extract(
 
     A cluster, or a library that must run in turns, fills the cache first. The last pass then reads it in order.
     """
+    if settings.batch_size is not None and settings.batch_size < 1:
+        raise LibfsError(f"the batch size must be at least 1, not {settings.batch_size}.")
     if any(backbone.is_pixels for backbone in backbones):
         settings = replace(settings, cache=False, ray=None)
     with ExitStack() as stack:

@@ -5,14 +5,22 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from libfs.cache.store import default_cache_folder
-from libfs.errors import LibfsError
 from libfs.extractors.decoding import MAX_PIXELS
 from libfs.extractors.devices import choose_device, choose_precision
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, kw_only=True)
 class Settings:
-    """`ImageEstimator` documents the fields."""
+    """The parameters of everything that takes images.
+
+    cache       True for `$LIBFS_CACHE` or else the user's cache folder, False for none, or a folder.
+    device      "auto", "cpu", "cuda", "cuda:N", "cuda:0,cuda:1" or "mps".
+    precision   "auto" (half precision where it is native), "float32", "bfloat16" or "float16".
+    batch_size  Images per forward pass. None suits the device.
+    max_pixels  Larger image files count as unreadable.
+    progress    Whether to show progress on standard error. None shows it in a terminal.
+    ray         "local", or the address of a Ray cluster to extract on. A Ray that is running already is used.
+    """
 
     cache: bool | str | os.PathLike[str] = True
     device: str = "auto"
@@ -21,10 +29,6 @@ class Settings:
     max_pixels: int = MAX_PIXELS
     progress: bool | None = None
     ray: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.batch_size is not None and self.batch_size < 1:
-            raise LibfsError(f"the batch size must be at least 1, not {self.batch_size}.")
 
     @property
     def cache_folder(self) -> Path | None:

@@ -65,7 +65,7 @@ def train(
     """
     asked = {key: value for key, value in options.items() if value is not None}
     settings = Settings(**{field.name: asked.pop(field.name) for field in fields(Settings) if field.name in asked})
-    asked |= {"batch_size": settings.batch_size} if settings.batch_size else {}
+    asked |= {"batch_size": settings.batch_size} if settings.batch_size is not None else {}
     check_request(method, asked)
     if output is not None:
         check_output(output)

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from libfs.episodes.analysis import davies_bouldin
 from libfs.episodes.samplers import Classes, FixedSampler
+from libfs.episodes.separation import davies_bouldin
 from libfs.training.batches import Batch
 from libfs.training.catalog import is_maml
 from libfs.training.methods.base import IMAGES_AT_ONCE

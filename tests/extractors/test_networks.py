@@ -13,6 +13,7 @@ from safetensors.torch import save_file
 
 import libfs
 from libfs.extractors.catalog import BACKBONES, LIBRARIES, licence
+from libfs.extractors.families import LAYOUTS, layout_of
 from libfs.extractors.layers import Target, attend
 from libfs.extractors.naming import describe
 from libfs.extractors.taps import projection
@@ -52,6 +53,7 @@ def test_the_catalogue_agrees_with_timm(backbone):
     assert backbone.width == model.num_features
     assert (backbone.view.mean, backbone.view.std) == (model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
     assert licence(backbone).lower() == model.pretrained_cfg["license"]
+    assert "bit" in backbone.name or LAYOUTS[backbone.architecture.split(".")[0]] == layout_of(model.state_dict())
 
 
 def test_the_paper_library_is_13984_wide():

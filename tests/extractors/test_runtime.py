@@ -29,6 +29,11 @@ def test_the_batch_size_changes_nothing(tiny, batch_size):
     np.testing.assert_allclose(features(tiny, batch_size=batch_size), features(tiny), atol=1e-4)
 
 
+def test_an_empty_batch_is_refused(tiny):
+    with pytest.raises(libfs.LibfsError, match="at least 1, not 0"):
+        features(tiny, batch_size=0)
+
+
 def test_each_image_is_decoded_once_for_all_backbones(tiny, monkeypatch, photos):
     calls, decode = [], runtime.decode
     monkeypatch.setattr(runtime, "decode", lambda *arguments: calls.append(1) or decode(*arguments))

@@ -10,8 +10,9 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.neighbors import KNeighborsClassifier, NearestCentroid
 
 import libfs
-from libfs.episodes.analysis import davies_bouldin, fit_linear
 from libfs.episodes.samplers import Classes
+from libfs.episodes.separation import davies_bouldin
+from libfs.research.analysis import fit_linear
 from libfs.tables import Table
 from tests.making import blobs, write_classes
 

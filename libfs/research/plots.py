@@ -6,10 +6,10 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.axes import Axes
 
-from libfs.episodes.analysis import Analysis
-from libfs.episodes.comparison import BEST, FULL, HARD, SOFT, WORST, Comparison
 from libfs.episodes.results import Result
 from libfs.figures import drawing
+from libfs.research.analysis import Analysis
+from libfs.research.comparison import BEST, FULL, HARD, SOFT, WORST, Comparison
 
 
 def plot_comparison(comparison: Comparison, path: str | os.PathLike[str]) -> None:

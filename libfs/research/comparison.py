@@ -11,9 +11,7 @@ import torch
 from torch import Tensor
 
 from libfs.blocks import Block, block_slices, by_backbone
-from libfs.episodes.benchmarking import check_same_images, name_heads, result_of
 from libfs.episodes.data import Data, gather, select
-from libfs.episodes.entrants import Entrants, Learners
 from libfs.episodes.protocol import Protocol
 from libfs.episodes.results import Estimate, Report, Result
 from libfs.episodes.samplers import Episodes
@@ -25,6 +23,8 @@ from libfs.extractors.naming import BackboneNames
 from libfs.heads import Ensemble, Head
 from libfs.heads.ensemble import combine
 from libfs.progress import Progress
+from libfs.research.benchmarking import check_same_images, name_heads, result_of
+from libfs.research.entrants import Entrants, Learners
 from libfs.tables import Table
 from libfs.tally import Tally
 

@@ -15,6 +15,7 @@ from libfs.blocks import Block, by_backbone
 from libfs.episodes.data import Data, gather
 from libfs.episodes.samplers import Classes, check_count
 from libfs.episodes.selection import ClassNames
+from libfs.episodes.separation import davies_bouldin
 from libfs.errors import LibfsError
 from libfs.extraction import Settings
 from libfs.extractors.naming import BackboneNames
@@ -147,15 +148,6 @@ def analyze(
         found[name] = Importance(one_shot, all_data, _tightness(data, rows))
     record = {"ways": ways, "problems": problems, "epochs": epochs, "seed": seed}
     return Analysis(found, data.blocks, record | {"sources": [data.origin for data in gathered.values()]})
-
-
-def davies_bouldin(features: Tensor, classes: Classes) -> float:
-    """Chen et al.'s form, in which a class's spread is the root-mean-square distance to its mean."""
-    members = [features[rows] for rows in classes.members()]
-    means = torch.stack([own.mean(0) for own in members]).double()
-    spreads = torch.stack([own.var(0, correction=0).sum().sqrt() for own in members]).double()
-    ratios = (spreads[:, None] + spreads) / torch.cdist(means, means).clamp_min(1e-12)
-    return float(ratios.fill_diagonal_(0).amax(1).mean())
 
 
 def fit_linear(rows: Tensor, labels: Tensor, epochs: int, generator: torch.Generator) -> Tensor:

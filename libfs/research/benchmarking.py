@@ -11,7 +11,6 @@ from sklearn.base import clone
 from libfs import heads
 from libfs.blocks import Block
 from libfs.episodes.data import Data, gather, select
-from libfs.episodes.entrants import Entrants, Learners
 from libfs.episodes.protocol import Protocol
 from libfs.episodes.results import Report, Result
 from libfs.episodes.samplers import Episodes, Sampler
@@ -22,6 +21,7 @@ from libfs.extraction import Settings
 from libfs.extractors.naming import BackboneNames
 from libfs.heads import Ensemble, Head
 from libfs.progress import Progress
+from libfs.research.entrants import Entrants, Learners
 from libfs.tally import Tally
 
 

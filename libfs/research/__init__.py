@@ -1,0 +1,1 @@
+"""Comparing methods: `benchmark`, `compare` and `analyze`, on heads and on trained learners."""
