@@ -22,6 +22,7 @@ from libfs.heads.adam import Adam
 from libfs.heads.estimator import Head
 from libfs.heads.geometry import TINY, by_content, inner, lengths, row_weights
 from libfs.heads.parameters import Count, NonNegative, Positive
+from libfs.heads.tiles import gram
 
 # A class of k examples scores about k / (k + this) on its own new images.
 SMALL_CLASS_HANDICAP = 4.0
@@ -174,8 +175,8 @@ class Auto(Head):
     def held_out_logits(self, support: Tensor, targets: Tensor, folds: np.ndarray) -> Tensor:
         """The folds share the tuned kernel, and only the regression is refitted."""
         rows = embed(support, self.state_.mean, self.state_.scales)
-        dual = len(rows) < rows.shape[1]
-        rows = inner(rows, rows) if dual else rows  # in the dual, the Gram matrix is all that the folds need
+        dual = len(rows) < 1.5 * rows.shape[1]  # later than in one solve, since all folds share one Gram matrix
+        rows = gram(rows) if dual else rows
 
         def refit(held: Tensor, present: Tensor) -> Tensor:
             rest = (~held).nonzero()[:, 0]

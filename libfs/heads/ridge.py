@@ -7,8 +7,9 @@ from torch import Tensor
 
 from libfs.errors import LibfsError
 from libfs.heads.estimator import Head
-from libfs.heads.geometry import TINY, Linear, inner, linear_logits, row_weights
+from libfs.heads.geometry import TINY, Linear, linear_logits, row_weights
 from libfs.heads.parameters import Positive
+from libfs.heads.tiles import gram, solve_positive
 
 # Larger systems are factorised in the features' own precision, which halves their memory and time.
 _LARGEST_DOUBLE_SYSTEM = 4000
@@ -32,21 +33,21 @@ def fit(support: Tensor, targets: Tensor, *, alpha: float | Tensor) -> Linear:
 def solve(rows: Tensor, targets: Tensor, penalties: Tensor) -> Tensor:
     """The W [..., c, d] that minimises Σᵢ ‖W xᵢ − yᵢ‖² / penaltyᵢ + ‖W‖², by the smaller of its two systems."""
     if rows.shape[-2] < rows.shape[-1]:
-        return solve_system(inner(rows, rows), penalties, targets).mT @ rows
+        return solve_system(gram(rows), penalties, targets).mT @ rows
     root = penalties.rsqrt()[..., None]
     columns = _widened(rows * root).mT
     right = columns @ (targets * root).to(columns)
-    return solve_system(inner(columns, columns), root.new_ones(1), right).mT.to(rows.dtype)
+    return solve_system(gram(columns), root.new_ones(1), right).mT.to(rows.dtype)
 
 
-def solve_system(gram: Tensor, penalties: Tensor, targets: Tensor) -> Tensor:
-    """(gram + diag(penalties))⁻¹ targets. `gram` is overwritten."""
-    system = _widened(gram)
+def solve_system(products: Tensor, penalties: Tensor, targets: Tensor) -> Tensor:
+    """(products + diag(penalties))⁻¹ targets. `products` is overwritten."""
+    system = _widened(products)
     system.diagonal(dim1=-2, dim2=-1).add_(penalties)
-    factor, failed = torch.linalg.cholesky_ex(system)
-    if failed.any():
-        raise LibfsError("the ridge penalty is too small for these features. Raise alpha.")
-    return torch.cholesky_solve(targets.to(system), factor).to(gram.dtype)
+    try:
+        return solve_positive(system, targets.to(system)).to(products.dtype)
+    except torch.linalg.LinAlgError as error:
+        raise LibfsError("the ridge penalty is too small for these features. Raise alpha.") from error
 
 
 def _widened(matrix: Tensor) -> Tensor:

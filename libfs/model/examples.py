@@ -14,8 +14,9 @@ from libfs.blocks import Block
 from libfs.cache.shards import key_array
 from libfs.errors import LibfsError
 from libfs.heads.geometry import inner, unit_blocks
+from libfs.heads.tiles import gram
 
-_ROWS_AT_ONCE = 1024
+_ROWS_AT_ONCE = 256
 # How much the logarithm of the nearest distance varies, and for how many images that prior counts. At one shot the
 # distances are to other classes, so they err on the long side already.
 _USUAL_DEVIATION, _ONE_SHOT_DEVIATION, _PRIOR_IMAGES = 0.15, 0.06, 4
@@ -44,15 +45,8 @@ class LabelledImages:
     ) -> "LabelledImages":
         parts = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(features), _ROWS_AT_ONCE)]
         directions = torch.cat([directions_of(features[part], blocks).half() for part in parts]).numpy()
-        held_out = np.empty((len(features), len(_measures(blocks))), np.float32)
-        made = cls(blocks, paths, labels, key_array(keys), directions, held_out)
-        for part in parts:
-            related = torch.from_numpy(units[part, None] == units)
-            similarities = made._similarities(made._wide[part])
-            related |= _near_copies(1 - similarities[0], torch.from_numpy(labels[part, None] == labels), related)
-            similarities.masked_fill_(related, -torch.inf)
-            held_out[part] = similarities.amax(-1).nan_to_num(neginf=np.nan).T
-        return made
+        held_out = _nearest_elsewhere(_unit_rows(directions), blocks, labels, units)
+        return cls(blocks, paths, labels, key_array(keys), directions, held_out)
 
     @cached_property
     def key_set(self) -> frozenset[bytes]:
@@ -65,7 +59,8 @@ class LabelledImages:
 
     def unfamiliar(self, directions: Tensor, floors: np.ndarray) -> np.ndarray:
         """Whether each row falls below the floor of any measure."""
-        return np.asarray((self._similarities(directions).amax(-1).numpy() < floors[:, None]).any(0))
+        nearest = [inner(directions * factors, self._wide).amax(1) for factors in _measures(self.blocks)]
+        return np.asarray((torch.stack(nearest).numpy() < floors[:, None]).any(0))
 
     def floors(self, loss: float) -> np.ndarray:
         """The similarities below which a share `loss` of new images of the known classes is expected to fall."""
@@ -80,17 +75,37 @@ class LabelledImages:
 
     @cached_property
     def _wide(self) -> Tensor:
-        wide = torch.tensor(self.directions).float()
-        return F.normalize(wide, out=wide)  # rounding changed their lengths
-
-    def _similarities(self, directions: Tensor) -> Tensor:
-        """[measures, rows, examples]."""
-        return torch.stack([inner(directions * factors, self._wide) for factors in _measures(self.blocks)])
+        return _unit_rows(self.directions)
 
 
 def directions_of(features: np.ndarray, blocks: Sequence[Block]) -> Tensor:
     """Unit rows in which each block has its prior share."""
     return unit_blocks(torch.from_numpy(features), blocks)
+
+
+def _unit_rows(directions: np.ndarray) -> Tensor:
+    wide = torch.tensor(directions).float()
+    return F.normalize(wide, out=wide)  # rounding changed their lengths
+
+
+def _nearest_elsewhere(rows: Tensor, blocks: Sequence[Block], labels: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Similarities [n, measures] to the nearest row that is neither of the same unit nor a near copy."""
+    ignored = torch.from_numpy(units[:, None] == units)
+
+    def nearest(similarities: Tensor) -> Tensor:
+        return similarities.masked_fill_(ignored, -torch.inf).amax(1).nan_to_num(neginf=np.nan)
+
+    by_content = gram(rows)
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        part = slice(start, start + _ROWS_AT_ONCE)
+        ignored[part] |= _near_copies(
+            1 - by_content[part], torch.from_numpy(labels[part, None] == labels), ignored[part]
+        )
+    found = [nearest(by_content)]
+    del by_content
+    if by_appearance := _measures(blocks)[1:]:
+        found.append(nearest(gram(rows.mul_(by_appearance[0].sqrt()))))
+    return torch.stack(found, 1).numpy()
 
 
 def _near_copies(distances: Tensor, same_class: Tensor, related: Tensor) -> Tensor:

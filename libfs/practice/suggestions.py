@@ -11,7 +11,7 @@ from torch import Tensor
 from libfs.classifier import FewShotClassifier
 from libfs.errors import LibfsError
 from libfs.features import stream_rows
-from libfs.heads.geometry import inner
+from libfs.heads.tiles import gram
 from libfs.model import Record
 from libfs.model.answers import answer
 from libfs.sources import read_sources
@@ -47,7 +47,7 @@ def choose(directions: Tensor, covered: Tensor, doubt: Tensor, count: int) -> li
     `covered` is each image's similarity to its nearest labelled one. An image like one picked before adds little, and
     so does a lone oddity, while a cluster that no label reaches adds much.
     """
-    similarity = inner(directions, directions)
+    similarity = gram(directions)
     chosen: list[int] = []
     weights = doubt.to(similarity) + 1e-6
     for _ in range(min(count, len(directions))):

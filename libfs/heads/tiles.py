@@ -1,0 +1,60 @@
+"""Large symmetric problems, cut into tiles so that `inner` does nearly all the work, and on one triangle only."""
+
+import torch
+from torch import Tensor
+
+from libfs.heads.geometry import inner
+
+TILE = 1024
+
+
+def is_large(matrix: Tensor) -> bool:
+    return matrix.ndim == 2 and matrix.is_cpu and not matrix.requires_grad and len(matrix) > 2 * TILE
+
+
+def gram(rows: Tensor) -> Tensor:
+    """The inner products [..., n, n] of rows [..., n, d] with each other."""
+    if not is_large(rows):
+        return inner(rows, rows)
+    rows, products, parts = rows.contiguous(), rows.new_empty(len(rows), len(rows)), _parts(rows)
+    for count, down in enumerate(parts, 1):
+        for across in parts[:count]:
+            products[down, across] = tile = inner(rows[down], rows[across])
+            products[across, down] = tile.mT
+    return products
+
+
+def solve_positive(system: Tensor, targets: Tensor) -> Tensor:
+    """system⁻¹ targets [..., n, c], by Cholesky's L Lᵀ. Raises `LinAlgError` unless `system` is positive definite."""
+    if not is_large(system):
+        return torch.cholesky_solve(targets, torch.linalg.cholesky(system))
+    parts = _parts(system)
+    factor: list[list[Tensor]] = []  # L's tiles, row by row
+
+    def forward(rows: Tensor) -> list[Tensor]:
+        """The tiles of rows L⁻ᵀ, as far as L is known."""
+        solved: list[Tensor] = []
+        for part, (*left, diagonal) in zip(parts, factor):
+            rest = _minus_products(rows[:, part], solved, left)
+            solved.append(torch.linalg.solve_triangular(diagonal.mT, rest, upper=True, left=False).contiguous())
+        return solved
+
+    for part in parts:
+        left = forward(system[part])
+        factor.append([*left, torch.linalg.cholesky(_minus_products(system[part, part], left, left))])
+    answer = forward(targets.mT)
+    for i in reversed(range(len(parts))):
+        rest = _minus_products(answer[i], answer[i + 1 :], [row[i].mT for row in factor[i + 1 :]])
+        answer[i] = torch.linalg.solve_triangular(factor[i][i], rest, upper=False, left=False).contiguous()
+    return torch.cat(answer, 1).mT
+
+
+def _parts(matrix: Tensor) -> list[slice]:
+    return [slice(start, start + TILE) for start in range(0, len(matrix), TILE)]
+
+
+def _minus_products(tile: Tensor, lefts: list[Tensor], rights: list[Tensor]) -> Tensor:
+    rest = tile.clone(memory_format=torch.contiguous_format)
+    for left, right in zip(lefts, rights):
+        rest -= inner(left, right)
+    return rest
