@@ -172,6 +172,10 @@ class Auto(Head):
     def logits(self, state: AutoState, query: Tensor) -> Tensor:
         return inner(embed(query, state.mean, state.scales), state.weights) * state.temperature[..., None]
 
+    def queries_at_once(self) -> int:
+        """Few rows stay in cache, but each call reads the weights of all classes."""
+        return min(max(128, len(self.classes_)), super().queries_at_once())
+
     def held_out_logits(self, support: Tensor, targets: Tensor, folds: np.ndarray) -> Tensor:
         """The folds share the tuned kernel, and only the regression is refitted."""
         rows = embed(support, self.state_.mean, self.state_.scales)

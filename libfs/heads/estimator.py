@@ -112,9 +112,8 @@ class Head(ClassifierMixin, BaseEstimator):
         self, count: int, fetch: Callable[[np.ndarray], np.ndarray]
     ) -> Iterator[tuple[np.ndarray, Tensor]]:
         """Yield row numbers and their float64 logits, for `count` rows that `fetch` gives by number."""
-        chunks = [
-            np.arange(start, min(start + INDUCTIVE_QUERIES, count)) for start in range(0, count, INDUCTIVE_QUERIES)
-        ]
+        size = self.queries_at_once()
+        chunks = [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
         if self.transductive:
             chunks = self._transductive_chunks(count, (row for chunk in chunks for row in fetch(chunk)))
         for chunk in chunks:
@@ -123,6 +122,9 @@ class Head(ClassifierMixin, BaseEstimator):
                 logits = self.logits(self.state_, self.prepare(query)).double()
             check_finite(logits, chunk, "gets scores that are not finite; the features may be too large")
             yield chunk, logits
+
+    def queries_at_once(self) -> int:
+        return INDUCTIVE_QUERIES
 
     def check_parameters(self) -> None:
         kinds = get_type_hints(type(self), include_extras=True)

@@ -8,12 +8,11 @@ import numpy as np
 import torch
 from scipy import stats
 from torch import Tensor
-from torch.nn import functional as F
 
 from libfs.blocks import Block
 from libfs.cache.shards import key_array
 from libfs.errors import LibfsError
-from libfs.heads.geometry import inner, unit_blocks
+from libfs.heads.geometry import inner, lengths, unit_blocks
 from libfs.heads.tiles import gram
 
 _ROWS_AT_ONCE = 256
@@ -45,7 +44,7 @@ class LabelledImages:
     ) -> "LabelledImages":
         parts = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(features), _ROWS_AT_ONCE)]
         directions = torch.cat([directions_of(features[part], blocks).half() for part in parts]).numpy()
-        held_out = _nearest_elsewhere(_unit_rows(directions), blocks, labels, units)
+        held_out = _nearest_elsewhere(torch.from_numpy(directions).float(), blocks, labels, units)
         return cls(blocks, paths, labels, key_array(keys), directions, held_out)
 
     @cached_property
@@ -54,12 +53,12 @@ class LabelledImages:
 
     def nearest(self, directions: Tensor) -> tuple[np.ndarray, np.ndarray]:
         """For each row, the cosine to its nearest example, and that example's position."""
-        similarity, position = inner(directions, self._wide).max(1)
+        similarity, position = self._products(directions).max(1)
         return similarity.clamp(max=1).numpy(), position.numpy()
 
     def unfamiliar(self, directions: Tensor, floors: np.ndarray) -> np.ndarray:
         """Whether each row falls below the floor of any measure."""
-        nearest = [inner(directions * factors, self._wide).amax(1) for factors in _measures(self.blocks)]
+        nearest = [self._products(directions * factors).amax(1) for factors in _measures(self.blocks)]
         return np.asarray((torch.stack(nearest).numpy() < floors[:, None]).any(0))
 
     def floors(self, loss: float) -> np.ndarray:
@@ -73,19 +72,15 @@ class LabelledImages:
         shares = _SHARES_OF_LOSS[len(distances)]
         return 1 - np.exp([_bound(own, self.labels[known], loss * share) for own, share in zip(distances, shares)])
 
-    @cached_property
-    def _wide(self) -> Tensor:
-        return _unit_rows(self.directions)
+    def _products(self, rows: Tensor) -> Tensor:
+        """With each example, [rows, examples]. Widening a few at a time spares a float32 copy of a large model."""
+        parts = torch.from_numpy(self.directions).split(_ROWS_AT_ONCE)
+        return torch.cat([inner(rows, wide) / lengths(wide).mT for wide in map(Tensor.float, parts)], 1)
 
 
 def directions_of(features: np.ndarray, blocks: Sequence[Block]) -> Tensor:
     """Unit rows in which each block has its prior share."""
     return unit_blocks(torch.from_numpy(features), blocks)
-
-
-def _unit_rows(directions: np.ndarray) -> Tensor:
-    wide = torch.tensor(directions).float()
-    return F.normalize(wide, out=wide)  # rounding changed their lengths
 
 
 def _nearest_elsewhere(rows: Tensor, blocks: Sequence[Block], labels: np.ndarray, units: np.ndarray) -> np.ndarray:
@@ -95,7 +90,7 @@ def _nearest_elsewhere(rows: Tensor, blocks: Sequence[Block], labels: np.ndarray
     def nearest(similarities: Tensor) -> Tensor:
         return similarities.masked_fill_(ignored, -torch.inf).amax(1).nan_to_num(neginf=np.nan)
 
-    by_content = gram(rows)
+    by_content = gram(rows.div_(lengths(rows)))  # rounding changed their lengths
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         part = slice(start, start + _ROWS_AT_ONCE)
         ignored[part] |= _near_copies(
