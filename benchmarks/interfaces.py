@@ -2,7 +2,7 @@
 
     python -m benchmarks.interfaces [--images 20000] [--classes 1000] [--library default]
 
-Each interface has a cache of its own, so that both meet new images cold.
+The command line meets the largest folder cold, and Python only cached, which keeps the whole to about 20 minutes.
 """
 
 import argparse
@@ -10,37 +10,96 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.generated import write_photos
-from benchmarks.processes import python
+from benchmarks.processes import Cost, command, python
 from libfs.tables import Table
 
+ROOT = Path(__file__).parents[1]
+IMPORTS = "import torch, sklearn.base"
+ROUNDS = 5
 
-def cases(images: int, classes: int, library: str) -> Iterator[tuple[str, str, str]]:
-    """A name, the command's arguments, and the same in Python."""
 
-    def fit(source: str, model: str) -> tuple[str, str]:
-        program = f"libfs.FewShotClassifier('{library}').fit_sources('{source}').save('{model}')"
-        return f"fit {source} -o {model} --library {library}", program
+class Case(NamedTuple):
+    name: str
+    arguments: str
+    program: str = ""
 
-    def predict(source: str, model: str) -> tuple[str, str]:
+
+def cases(images: int, classes: int, library: str) -> Iterator[Case]:
+    option, keyword = f"--library {library}", f"library='{library}'"
+
+    def fit(name: str, source: str) -> Case:
+        program = f"libfs.FewShotClassifier('{library}').fit_sources('{source}').save('{source}.model')"
+        return Case(f"fit, {name}", f"fit {source} -o {source}.model {option}", program)
+
+    def predict(name: str, source: str, model: str = "few.model") -> Case:
         program = f"libfs.save_records(libfs.load('{model}').classify('{source}'), 'out.csv')"
-        return f"predict {model} {source} -o out.csv", program
+        return Case(f"predict, {name}", f"predict {model} {source} -o out.csv", program)
 
     for state in ("cold", "cached"):
-        yield f"fit, 2 classes × 5, {state}", *fit("few", "few.model")
-    for source, name in (("one", "1 image"), ("large", "20 photos of 12 MP"), ("many", f"{images:,} thumbnails")):
+        yield fit(f"2 classes × 5, {state}", "few")
+    for source, name in (("one", "1 image"), ("large", "20 photos of 12 MP"), ("some", "1,000 thumbnails")):
         for state in ("cold", "cached"):
-            yield f"predict, {name}, {state}", *predict(source, "few.model")
-    yield "review of those", "review out.csv -o page.html", "libfs.review('out.csv', 'page.html')"
-    yield f"fit, {classes:,} classes, cached", *fit("many", "many.model")
-    yield "evaluate, cached", "evaluate many.model many", "print(libfs.evaluate(libfs.load('many.model'), 'many'))"
-    yield "suggest, cached", "suggest few.model many", "libfs.suggest(libfs.load('few.model'), 'many')"
-    yield (
-        "benchmark, cached",
-        f"benchmark many --queries 1 --library {library}",
-        f"libfs.benchmark('many', queries=1, library='{library}')",
+            yield predict(f"{name}, {state}", source)
+    yield predict(f"{images:,} thumbnails, cold", "many")._replace(program="")
+    yield predict(f"{images:,} thumbnails, cached", "many")
+    yield Case("review of those", "review out.csv -o page.html", "libfs.review('out.csv', 'page.html')")
+    yield Case("suggest from those", "suggest few.model many", "libfs.suggest(libfs.load('few.model'), 'many')")
+    transform = f"libfs.FeatureExtractor('{library}').transform(libfs.read_source('many').images)"
+    yield Case("extract those, to a file or an array", f"extract many -o many.h5 {option}", transform)
+    yield fit(f"those in {classes:,} classes", "many")
+    yield predict("1 image with that model", "one", "many.model")
+    yield Case("evaluate that model", "evaluate many.model many", "libfs.evaluate(libfs.load('many.model'), 'many')")
+    yield Case(
+        "benchmark of those, 600 episodes",
+        f"benchmark many --queries 2 {option}",
+        f"libfs.benchmark('many', queries=2, {keyword})",
     )
+    yield Case(
+        "compare on 1,000, 600 episodes",
+        f"compare some --ways 5 --shots 5 {option}",
+        f"libfs.compare('some', ways=5, shots=5, {keyword})",
+    )
+    yield Case(
+        "analyze on 1,000, 4 problems",
+        f"analyze some --problems 4 {option}",
+        f"libfs.analyze('some', problems=4, {keyword})",
+    )
+    yield Case(
+        "train on 1,000, 30 episodes",
+        "train some --method protonet --backbone conv4 --episodes 30 -o some.learner",
+        "libfs.train('some', 'protonet', 'conv4', episodes=30, output='some.learner')",
+    )
+
+
+def measure(case: Case) -> list[object]:
+    """A cold case gives Python a cache of its own, so that both interfaces meet new images."""
+    cost = command(*case.arguments.split())
+    if not case.program:
+        return [case.name, cost, ""]
+    setup = "import os; os.environ['LIBFS_CACHE'] = 'other-cache'; " if case.name.endswith("cold") else ""
+    return [case.name, cost, python("-c", f"{setup}import libfs; {case.program}")]
+
+
+def short_waits() -> list[list[str]]:
+    """Each as a multiple of what it cannot avoid. The processes take turns, and their least times count."""
+
+    def one_round() -> list[Cost]:
+        return [python("-c", IMPORTS), command("--help"), command("predict", "few.model", "some", "-o", "out.csv")]
+
+    imports, helping, cached = (min(own).seconds for own in zip(*(one_round() for _ in range(ROUNDS))))
+    call, forward = map(float, python("-m", "benchmarks.latency", "few.model").output.split()[-2:])
+    return [
+        [name, f"{1e3 * seconds:,.0f}", basis, f"{1e3 * least:,.0f}", f"{seconds / least:.2f}"]
+        for name, seconds, basis, least in [
+            ("libfs --help", helping, "importing torch and scikit-learn", imports),
+            ("predict, 1,000 cached images", cached, "the same", imports),
+            ("a new photo through a loaded model", call, "the backbones' forward pass", forward),
+        ]
+    ]
 
 
 def main() -> None:
@@ -51,24 +110,16 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
+        os.environ.update(LIBFS_CACHE="cache", PYTHONPATH=str(ROOT))
         write_photos("few", 2, 10, (500, 375))
         write_photos("one", 1, 1, (500, 375))
         write_photos("large", 2, 20, (4000, 3000))
+        write_photos("some", 40, 1000, (64, 48))
         write_photos("many", arguments.classes, arguments.images, (64, 48))
         time.sleep(2)  # the cache does not trust the times of newer files
-        rows: list[list[object]] = [
-            ["importing torch and scikit-learn", "", python("-c", "import torch, sklearn.base")]
-        ]
-        rows.append(["help", python("-m", "libfs", "--help"), ""])
-        for name, command, program in cases(arguments.images, arguments.classes, arguments.library):
-            rows.append([name])
-            for interface, call in (
-                ("cli", ["-m", "libfs", *command.split()]),
-                ("api", ["-c", f"import libfs; {program}"]),
-            ):
-                os.environ["LIBFS_CACHE"] = os.path.join(scratch, interface)
-                rows[-1].append(python(*call))
-    print(Table(["case", "command line", "Python"], rows).to_markdown())
+        rows = [measure(case) for case in cases(arguments.images, arguments.classes, arguments.library)]
+        print(Table(["case", "command line", "Python"], rows).to_markdown())
+        print(Table(["case", "ms", "against", "ms", "ratio"], short_waits()).to_markdown())
 
 
 if __name__ == "__main__":
