@@ -15,8 +15,8 @@ from torch.nn import functional as F
 
 from libfs.episodes.samplers import Episodes
 from libfs.errors import LibfsError
-from libfs.heads import Head
-from libfs.heads.geometry import gram_coordinates, inner
+from libfs.heads import Head, tiles
+from libfs.heads.geometry import gram_coordinates
 from libfs.progress import Progress
 from libfs.streams import cpu_streams, stream_count
 
@@ -30,7 +30,6 @@ _LEAST_ROW_VALUES = 1024
 _EPISODES_PER_JOB = 10
 # Inner products that a CPU computes in the time that it takes to gather and score one row.
 _PRODUCTS_PER_GATHER = 100
-_PANEL = 256
 
 
 def predict_batched(
@@ -60,7 +59,7 @@ def _predict_here(
     on_cpu = rows.device.type == "cpu"
     workers = stream_count(sum(len(batch.query) for batch in episodes)) if on_cpu else 1
     budget = head.chunk_bytes if on_cpu else _gpu_chunk_bytes(rows.device)
-    gram = _whole_gram(rows) if head.rotation_invariant and on_cpu and _gram_pays(rows, episodes) else None
+    gram = tiles.gram(rows) if head.rotation_invariant and on_cpu and _gram_pays(rows, episodes) else None
 
     def chunks(batch: Episodes) -> Iterator[Episodes]:
         count = batch.support.shape[1] + batch.query.shape[1]
@@ -152,14 +151,6 @@ def _gram_pays(rows: Tensor, episodes: Sequence[Episodes]) -> bool:
     counts = [(len(batch.query), batch.support.shape[1] + batch.query.shape[1]) for batch in episodes]
     narrow = all(count**2 <= 10 * rows.shape[1] for _, count in counts)
     return narrow and len(rows) ** 2 <= min(2**26, _PRODUCTS_PER_GATHER * sum(size * count for size, count in counts))
-
-
-def _whole_gram(rows: Tensor) -> Tensor:
-    gram = rows.new_empty(len(rows), len(rows))
-    for start in range(0, len(rows), _PANEL):
-        panel = inner(rows[start:], rows[start : start + _PANEL])
-        gram[start:, start : start + _PANEL], gram[start : start + _PANEL, start:] = panel, panel.T
-    return gram
 
 
 def _fit_each(classifier: Any, features: np.ndarray, episodes: Episodes) -> np.ndarray:

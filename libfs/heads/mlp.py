@@ -102,6 +102,12 @@ class MLP(Head):
 
     State = Layers
 
+    @property
+    def chunk_bytes(self) -> int:  # type: ignore[override]
+        """Wide rows shrink to their span, and the many small steps then want several episodes at once."""
+        narrow = self.blocks is not None and sum(block.width for block in self.blocks) <= 2048
+        return 2**23 if narrow or self.exact else 2**25
+
     def recipe(self, ways: int) -> Recipe:
         recipe = Recipe()
         if self.blocks is not None and len(self.blocks) == 1 and self.blocks[0].name in _PAPER_RECIPES:

@@ -78,7 +78,7 @@ class PTMAP(Head):
 
     transductive = True
     rotation_invariant = True
-    chunk_bytes = 2**26
+    chunk_bytes = 2**25
 
     def prepare(self, rows: Tensor) -> Tensor:
         rows = super().prepare(rows)

@@ -8,27 +8,22 @@ from libfs.heads.geometry import inner
 TILE = 1024
 
 
-def is_large(matrix: Tensor) -> bool:
-    return matrix.ndim == 2 and matrix.is_cpu and not matrix.requires_grad and len(matrix) > 2 * TILE
-
-
 def gram(rows: Tensor) -> Tensor:
     """The inner products [..., n, n] of rows [..., n, d] with each other."""
-    if not is_large(rows):
+    if not _is_large(rows, TILE):
         return inner(rows, rows)
-    rows, products, parts = rows.contiguous(), rows.new_empty(len(rows), len(rows)), _parts(rows)
-    for count, down in enumerate(parts, 1):
-        for across in parts[:count]:
-            products[down, across] = tile = inner(rows[down], rows[across])
-            products[across, down] = tile.mT
+    rows, products = rows.contiguous(), rows.new_empty(len(rows), len(rows))
+    for part in _parts(rows, TILE // 4):
+        panel = inner(rows[part.start :], rows[part])
+        products[part.start :, part], products[part, part.start :] = panel, panel.mT
     return products
 
 
 def solve_positive(system: Tensor, targets: Tensor) -> Tensor:
     """system⁻¹ targets [..., n, c], by Cholesky's L Lᵀ. Raises `LinAlgError` unless `system` is positive definite."""
-    if not is_large(system):
+    if not _is_large(system, 2 * TILE):
         return torch.cholesky_solve(targets, torch.linalg.cholesky(system))
-    parts = _parts(system)
+    parts = _parts(system, TILE)
     factor: list[list[Tensor]] = []  # L's tiles, row by row
 
     def forward(rows: Tensor) -> list[Tensor]:
@@ -49,8 +44,12 @@ def solve_positive(system: Tensor, targets: Tensor) -> Tensor:
     return torch.cat(answer, 1).mT
 
 
-def _parts(matrix: Tensor) -> list[slice]:
-    return [slice(start, start + TILE) for start in range(0, len(matrix), TILE)]
+def _is_large(matrix: Tensor, size: int) -> bool:
+    return matrix.ndim == 2 and matrix.is_cpu and not matrix.requires_grad and len(matrix) > size
+
+
+def _parts(matrix: Tensor, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, len(matrix), size)]
 
 
 def _minus_products(tile: Tensor, lefts: list[Tensor], rights: list[Tensor]) -> Tensor:

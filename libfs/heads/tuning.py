@@ -98,7 +98,7 @@ class _Tuned(Head):
 
     @property
     def chunk_bytes(self) -> int:  # type: ignore[override]
-        return 2**24 if self.exact else 2**26  # the exact steps want their rows in the processor's cache
+        return 2**24 if self.exact else 2**25  # the exact steps want their rows in the processor's cache
 
     def turn(self, rows: Tensor) -> Tensor | None:
         """The rotation to apply within the span, or None to work on the features as they are."""

@@ -20,7 +20,7 @@ from libfs.errors import LibfsError
 from libfs.extraction import Settings
 from libfs.extractors.naming import BackboneNames
 from libfs.heads.adam import Adam
-from libfs.heads.geometry import balance_blocks, uniform
+from libfs.heads.geometry import balance_blocks, inner, uniform
 from libfs.progress import Progress
 from libfs.streams import cpu_streams, stream_count
 from libfs.tables import Table
@@ -159,7 +159,7 @@ def fit_linear(rows: Tensor, labels: Tensor, epochs: int, generator: torch.Gener
     for _ in range(epochs):
         for batch in torch.randperm(len(rows), generator=generator).to(rows.device, non_blocking=True).split(_BATCH):
             inputs = rows.index_select(0, batch)
-            error = (F.linear(inputs, weights, bias).softmax(1) - targets[batch]) / len(batch)
+            error = ((inner(inputs, weights) + bias).softmax(1) - targets[batch]) / len(batch)
             optimiser.step([error.T @ inputs, error.sum(0)])
     return weights
 

@@ -13,7 +13,6 @@ def test_tiled_products_and_solutions_match_numpy(size, columns, monkeypatch):
     random = np.random.default_rng(size)
     rows, targets = random.normal(size=(60, size)).T, random.normal(size=(size, columns))
     system = tiles.gram(torch.from_numpy(rows))
-    assert tiles.is_large(system)
     np.testing.assert_allclose(system, rows @ rows.T, atol=1e-10)
     found = tiles.solve_positive(system, torch.from_numpy(targets))
     np.testing.assert_allclose(found, np.linalg.solve(rows @ rows.T, targets), atol=1e-10)
