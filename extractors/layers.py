@@ -61,9 +61,8 @@ class Conv:
         arguments = (x, self.packed, self.bias, *self.geometry)
         if residual is None:
             return torch.ops.mkldnn._convolution_pointwise.default(*arguments, self.activation, [], "")
-        return torch.ops.mkldnn._convolution_pointwise_.binary(
-            residual, *arguments, "add", 1.0, self.activation, [], ""
-        )
+        activation = None if self.activation == "none" else self.activation
+        return torch.ops.mkldnn._convolution_pointwise_.binary(residual, *arguments, "add", 1.0, activation, [], "")
 
 
 def rectifier(scale: Tensor, shift: Tensor, target: Target) -> Step:

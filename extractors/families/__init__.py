@@ -1,4 +1,4 @@
-"""ResNets, DenseNets and DINOv2 rewritten for inference, as lists of stages.
+"""ResNets, DenseNets, BiT and DINOv2 rewritten for inference, as lists of stages.
 
 Each computes what timm's model computes, with fewer passes over memory. They are built from the weights alone,
 since importing timm takes longer than loading them. Any other model runs as it is.
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from libfs.extractors.backbone import Backbone
-from libfs.extractors.families import densenet, dinov2, resnet
+from libfs.extractors.families import bit, densenet, dinov2, resnet
 from libfs.extractors.families.stages import Stages, Weights
 from libfs.extractors.layers import Target
 from libfs.extractors.weights import read_state
@@ -20,6 +20,7 @@ from libfs.extractors.weights import read_state
 _FAMILIES: dict[str, Callable[[Weights, Backbone, Target], Stages]] = {
     r"(wide_)?resnex?t\d+(_[\dxd]+|-scratch)?": resnet.build,
     r"densenet\d+": densenet.build,
+    r"resnetv2_\d+x\d_bit": bit.build,
     r"vit_(small|base|large)_patch14_dinov2": dinov2.build,
 }
 # Weights with one of these checksums of names and shapes are whole, and need no check by timm.
@@ -33,6 +34,9 @@ LAYOUTS = {
     "densenet161": 0xA92CED83,
     "densenet169": 0xB42F1D10,
     "densenet201": 0xC72BF499,
+    "resnetv2_50x1_bit": 0x2113EEA7,
+    "resnetv2_101x3_bit": 0x8EC21061,
+    "resnetv2_152x4_bit": 0x07D5B64B,
     "vit_small_patch14_dinov2": 0xD96914F7,
     "vit_base_patch14_dinov2": 0x5E31693E,
     "vit_large_patch14_dinov2": 0xF5B827F3,
@@ -56,7 +60,7 @@ def build_stages(backbone: Backbone, target: Target) -> Stages:
     model = load_model(backbone)  # which renames tensors, and refuses those that do not fit
     if build:
         return build(Weights(model.state_dict()), backbone, target)
-    # Weight standardisation and the like lose accuracy on rounded weights, so these stay in float32.
+    # Layers such as weight standardisation lose accuracy on rounded weights, so these stay in float32.
     model = model.to(target.device, memory_format=torch.channels_last)
 
     def run(x: Tensor) -> Tensor:

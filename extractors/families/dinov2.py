@@ -36,18 +36,20 @@ def _normalise(x: Tensor) -> Tensor:
 
 
 def _stem(weights: Weights, size: int, target: Target) -> Step:
+    """In float32, since the patches of a smooth image differ by little more than half precision's rounding."""
+    full = Target(target.device, torch.float32)
     kernel, trained = weights["patch_embed.proj.weight"], weights["pos_embed"]
     side = kernel.shape[-1]
-    embed = Linear(kernel.permute(0, 2, 3, 1).flatten(1), weights["patch_embed.proj.bias"], target)
+    embed = Linear(kernel.permute(0, 2, 3, 1).flatten(1), weights["patch_embed.proj.bias"], full)
     grid = trained[:, 1:].mT.unflatten(2, (math.isqrt(trained.shape[1]), -1))  # [1, width, g, g]
     grid = F.interpolate(grid, (size // side,) * 2, mode="bicubic", antialias=True)
-    positions = target.put(grid.flatten(2).mT.contiguous())
+    positions = full.put(grid.flatten(2).mT.contiguous())
     class_token = target.put(weights["cls_token"] + trained[:, :1])
 
     def run(x: Tensor) -> Tensor:
-        patches = target.put(x).permute(0, 2, 3, 1).unfold(1, side, side).unfold(2, side, side)  # [b, g, g, 3, s, s]
-        tokens = embed(patches.permute(0, 1, 2, 4, 5, 3).flatten(3).flatten(1, 2)) + positions
-        return torch.cat([class_token.expand(len(x), -1, -1), tokens], 1)
+        patches = x.permute(0, 2, 3, 1).unfold(1, side, side).unfold(2, side, side)  # [b, g, g, 3, s, s]
+        tokens = embed(patches.permute(0, 1, 2, 4, 5, 3).flatten(3).flatten(1, 2)).add_(positions)
+        return torch.cat([class_token.expand(len(x), -1, -1), target.put(tokens)], 1)
 
     return run
 

@@ -12,11 +12,15 @@ from libfs.extractors.layers import Conv, Step, Target
 _BATCH_NORM_EPSILON = 1e-5
 
 
+def average(x: Tensor) -> Tensor:
+    return x.mean((2, 3), dtype=torch.float32)
+
+
 class Stages(NamedTuple):
     """`stages[0]`, the stem, takes float32 images. `finish` pools the last stage's output to [b, d]."""
 
     stages: list[Step]
-    finish: Step = lambda x: x.mean((2, 3), dtype=torch.float32)
+    finish: Step = average
     # From a stage's output and its number, float32 places [b, side², channels] for taps. They are a copy,
     # since the next stage may overwrite its input.
     places: Callable[[Tensor, int], Tensor] = lambda x, _: x.flatten(2).mT.to(torch.float32, copy=True)

@@ -53,7 +53,7 @@ def test_the_catalogue_agrees_with_timm(backbone):
     assert backbone.width == model.num_features
     assert (backbone.view.mean, backbone.view.std) == (model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
     assert licence(backbone).lower() == model.pretrained_cfg["license"]
-    assert "bit" in backbone.name or LAYOUTS[backbone.architecture.split(".")[0]] == layout_of(model.state_dict())
+    assert LAYOUTS[backbone.architecture.split(".")[0]] == layout_of(model.state_dict())
 
 
 def test_the_paper_library_is_13984_wide():
