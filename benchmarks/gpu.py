@@ -77,14 +77,19 @@ def episodes(device: str) -> Row:
     rows = torch.from_numpy(features).to(device).unflatten(0, (100, 20))
     support_labels = torch.arange(20, device=device).repeat_interleave(5)
 
-    def plain(count: int) -> None:
+    def plain(count: int) -> float:
+        right = []
         for _ in range(count):
             chosen = rows[random.choice(100, 20, replace=False)]
-            plain_heads.mlp(chosen[:, :5].flatten(0, 1), support_labels, chosen[:, 5:].flatten(0, 1)).argmax(1).cpu()
+            logits = plain_heads.mlp(chosen[:, :5].flatten(0, 1), support_labels, chosen[:, 5:].flatten(0, 1))
+            right.append(logits.argmax(1).cpu().numpy() == np.repeat(np.arange(20), 15))
+        return 100 * np.mean(right)
 
     ours = partial(libfs.benchmark, features, labels, "mlp", ways=20, shots=5, device=device, progress=False)
     plain(1), ours(episodes=2)
-    return row("MLP, per episode", timed(lambda: plain(10))[0] / 10, timed(ours)[0] / 600, "50×")
+    (plain_seconds, accuracy), (seconds, report) = timed(partial(plain, 10)), timed(ours)
+    check = f"accuracy {accuracy:.1f}% plain, {report.accuracy:.1f}% libfs"
+    return row("MLP, per episode", plain_seconds / 10, seconds / 600, "50×", check)
 
 
 def training(folder: Path, count: int, device: str) -> Row:
@@ -111,7 +116,7 @@ def main() -> None:
             *extraction("The nine CNNs", [backbone.name for backbone in LIBRARIES["paper"]], paths, scratch, device),
             *extraction("BiT-50", ["bit-50x1"], paths, scratch, device),
             episodes(device),
-            training(scratch / "classes", max(2, arguments.images // 40), device),
+            training(scratch / "classes", max(2, arguments.images // 10), device),
         ]
     print(hardware(device), end="\n\n")
     publish(["case", "plain (ms)", "libfs (ms)", "speed-up", "target", "check"], rows)

@@ -1,6 +1,5 @@
 """The plain recipe: for each backbone in turn, decode with Pillow, transform, and run float32 batches of 32."""
 
-import os
 from collections.abc import Sequence
 
 import numpy as np
@@ -30,13 +29,17 @@ class Photos(Dataset):
 
 def load_model(name: str, *, pretrained: bool = True) -> nn.Module:
     size = 224 if name.startswith("dinov2") else None
-    return timm.create_model(BACKBONES[name].architecture, pretrained=pretrained, num_classes=0, img_size=size).eval()
+    model = timm.create_model(BACKBONES[name].architecture, pretrained=pretrained, num_classes=0, img_size=size)
+    for layer in () if pretrained else model.modules():
+        if isinstance(layer, nn.BatchNorm2d) and not layer.weight.any():  # or every residual branch would give zero
+            nn.init.constant_(layer.weight, 0.1)
+    return model.eval()
 
 
 @torch.inference_mode()
 def extract(paths: Sequence[str], models: dict[str, nn.Module], device: str = "cpu") -> list[np.ndarray]:
     """On a GPU, every core decodes in a worker process."""
-    workers = 0 if device == "cpu" else os.cpu_count() or 1
+    workers = 0 if device == "cpu" else torch.get_num_threads()
     features = []
     for name, model in models.items():
         batches = DataLoader(Photos(paths, name), 32, num_workers=workers, pin_memory=workers > 0)

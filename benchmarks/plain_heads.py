@@ -6,8 +6,9 @@ from torch.nn import functional as F
 
 
 def mlp(support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
-    first, last = nn.Linear(support.shape[1], 512), nn.Linear(512, int(labels.max()) + 1)
-    network = nn.Sequential(first, nn.Tanh(), last).to(support.device)
+    with support.device:
+        first, last = nn.Linear(support.shape[1], 512), nn.Linear(512, int(labels.max()) + 1)
+    network = nn.Sequential(first, nn.Tanh(), last)
     optimiser = torch.optim.Adam(network.parameters(), 5e-4)
     for _ in range(100):
         optimiser.zero_grad()

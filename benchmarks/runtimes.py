@@ -21,6 +21,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.common import FIVE_CNNS, hardware, publish, timed
 from benchmarks.plain_extraction import load_model
+from libfs.extractors.backbone import Backbone
 from libfs.extractors.catalog import BACKBONES
 from libfs.extractors.layers import Linear, Target
 from libfs.extractors.network import Network
@@ -54,9 +55,11 @@ def peak_flops() -> float:
     return max(rates)
 
 
-def flops_of(model: nn.Module) -> int:
+def flops_of(backbone: Backbone) -> int:
+    """The products that libfs computes, which are fewer than timm's for DenseNet and DINOv2."""
+    network = Network(backbone, Target(torch.device("meta"), torch.float32))
     with FlopCounterMode(display=False) as counter:
-        deepcopy(model).to("meta")(torch.empty(1, 3, 224, 224, device="meta"))
+        network(torch.empty(1, 224, 224, 3, device="meta"))
     return counter.get_total_flops()
 
 
@@ -106,7 +109,7 @@ def measure(name: str, peak: float) -> list[str]:
             seconds[key] = min(seconds.get(key, np.inf), time / IMAGES)
             assert torch.cosine_similarity(torch.cat(features).float(), expected).min() > 0.99
     times = [f"{1e3 * seconds[key]:.1f}" for key in (HALF, compiled, FULL, onnx_runtime)]
-    return [name, f"{flops_of(model) / seconds[HALF] / peak:.0%}", *times]
+    return [name, f"{flops_of(backbone) / seconds[HALF] / peak:.0%}", *times]
 
 
 def main() -> None:

@@ -7,12 +7,14 @@ import argparse
 import random
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
 from PIL import Image
 from torch import nn
 from torch.nn import functional as F
+from torch.utils.data import DataLoader
 from torchvision import transforms
 
 import libfs
@@ -33,7 +35,12 @@ AUGMENTED = transforms.Compose(
 )
 
 
+def _load(transform: Callable, paths: list[str]) -> torch.Tensor:
+    return torch.stack([transform(Image.open(path).convert("RGB")) for path in paths])
+
+
 def plain_rate(source: Source, transform: Callable, colours: int, episodes: int, device: str = "cpu") -> float:
+    """On a GPU, every core decodes in a worker process."""
     by_class: dict[str, list[str]] = {}
     for path, label in zip(source.images, source.labels):
         by_class.setdefault(label, []).append(path)
@@ -47,17 +54,20 @@ def plain_rate(source: Source, transform: Callable, colours: int, episodes: int,
         torch.optim.Adam(network.parameters()),
         torch.arange(WAYS, device=device).repeat_interleave(QUERIES),
     )
-    for episode in range(WARM_UP + episodes):
-        if episode == WARM_UP:
-            started = time.perf_counter()
-        chosen = random.sample(list(by_class.values()), WAYS)
-        paths = [path for own in chosen for path in random.sample(own, 1 + QUERIES)]
-        images = torch.stack([transform(Image.open(path).convert("RGB")) for path in paths])
-        features = network(images.to(device)).unflatten(0, (WAYS, -1))
+    drawn = [
+        [path for own in random.sample(list(by_class.values()), WAYS) for path in random.sample(own, 1 + QUERIES)]
+        for _ in range(WARM_UP + episodes)
+    ]
+    workers = 0 if device == "cpu" else torch.get_num_threads()
+    loader = DataLoader(drawn, None, num_workers=workers, collate_fn=partial(_load, transform), pin_memory=workers > 0)
+    for episode, images in enumerate(loader):
+        features = network(images.to(device, non_blocking=True)).unflatten(0, (WAYS, -1))
         loss = F.cross_entropy(-torch.cdist(features[:, 1:].flatten(0, 1), features[:, 0]).square(), labels)
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
+        if episode + 1 == WARM_UP:
+            started = time.perf_counter()
     loss.item()  # waits for a GPU
     return episodes / (time.perf_counter() - started)
 
