@@ -34,7 +34,11 @@ class Target:
         )
 
     def put(self, tensor: Tensor) -> Tensor:
-        return tensor.detach().to(self.device, self.dtype)
+        return tensor.to(self.device, self.dtype)
+
+    def keep(self, weights: Tensor) -> Tensor:
+        """A copy, since weights may be views of a file that can change."""
+        return weights.detach().to(self.device, self.dtype, copy=True)
 
 
 class Conv:
@@ -46,8 +50,8 @@ class Conv:
         self.geometry = ((weight.shape[-1] // 2,) * 2, (stride, stride), (1, 1), groups)
         self.activation = activation
         self.onednn = target.onednn
-        self.bias = target.put(bias)
-        self.weight = target.put(weight).contiguous(memory_format=torch.channels_last)
+        self.bias = target.keep(bias)
+        self.weight = target.keep(weight).contiguous(memory_format=torch.channels_last)
         self.packed: Tensor | None = None
 
     def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
@@ -79,7 +83,7 @@ class Linear:
     def __init__(self, weight: Tensor, bias: Tensor, target: Target, activation: str = "none") -> None:
         self.activation = activation
         self.onednn = target.onednn
-        self.weight, self.bias = target.put(weight), target.put(bias)
+        self.weight, self.bias = target.keep(weight), target.keep(bias)
         if self.onednn:
             self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, 1024)
 
@@ -112,7 +116,7 @@ def attend(q: Tensor, k: Tensor, v: Tensor, target: Target) -> Tensor:
         return F.scaled_dot_product_attention(q, k, v, scale=math.log(2)).transpose(1, 2).flatten(2)
     # Centred keys give every row of scores a mean of 0. They lose less to rounding and cannot all underflow,
     # so the softmax needs its passes for their maximum only when one overflows.
-    k = k.contiguous()
+    k = k.clone(memory_format=torch.contiguous_format)
     k -= k.mean(2, keepdim=True)
     weights = (q @ k.mT).exp2_()
     totals = weights.sum(-1, keepdim=True)

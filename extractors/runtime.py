@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 # Past this many pixels in one pass, activations outgrow the allocator's free lists, and each costs page faults.
 _CPU_PASS_PIXELS = 4 * 224**2
+# Once glibc has seen a block of up to 32 MiB freed, it reuses smaller ones instead of returning them to the system.
+_RECYCLED_BYTES = 31 * 2**20
 
 
 class Job(NamedTuple):
@@ -108,6 +110,7 @@ class CpuRunner(Runner):
         super().__init__(backbones, target, max_pixels)
         self.workers, self.asked_size = stream_count(images), batch_size
         self.batch_size = batch_size or max(1, min(4, images // self.workers))
+        torch.empty(_RECYCLED_BYTES, dtype=torch.uint8)
         if self.workers > 1:
             self.streams = self.enter_context(cpu_streams(self.workers))
 

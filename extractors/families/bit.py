@@ -38,5 +38,5 @@ def _conv(kernel: Tensor, target: Target, stride: int = 1) -> Conv:
 
 
 def _rectify(weights: Weights, norm: str, target: Target) -> Step:
-    scale, shift = (target.put(weights[f"{norm}.{part}"].clone()) for part in ("weight", "bias"))
+    scale, shift = (target.keep(weights[f"{norm}.{part}"]) for part in ("weight", "bias"))
     return lambda x: F.group_norm(x, _GROUPS, scale, shift).relu_()

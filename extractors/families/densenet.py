@@ -27,7 +27,7 @@ def build(weights: Weights, _: Backbone, target: Target) -> Stages:
 
 def _entry(weights: Weights, number: int, means: Tensor, target: Target) -> Step:
     if number == 1:
-        offset = means[: len(weights["conv0.weight"]), None, None].to(target.device)
+        offset = means[: len(weights["conv0.weight"]), None, None].to(target.device, copy=True)
         return lambda x: (x - offset).to(target.dtype)
     kernel = weights[f"transition{number - 1}.conv.weight"]
     # Averaging commutes with the 1 x 1 convolution, and leaves it a quarter of the work.

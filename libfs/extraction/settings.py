@@ -9,7 +9,7 @@ from libfs.extractors.decoding import MAX_PIXELS
 from libfs.extractors.devices import choose_device, choose_precision
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Settings:
     """The parameters of everything that takes images.
 

@@ -54,14 +54,21 @@ def splits(targets: Tensor, folds: np.ndarray) -> Iterator[tuple[Tensor, Tensor]
             yield held, present
 
 
-def cross_validate(targets: Tensor, folds: np.ndarray, refit: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    """Held-out logits [n, c], from `refit(held, present)`. A row is NaN if its class could not be spared."""
+def cross_validate(
+    targets: Tensor, folds: np.ndarray, refit: Callable[[Tensor, Tensor], Tensor], *, strict: bool = False
+) -> Tensor:
+    """Held-out logits [n, c], from `refit(held, present)`. A row is NaN if its class could not be spared.
+
+    Unless `strict`, so are the rows of a fold that the head refuses.
+    """
     logits = torch.full(targets.shape, torch.nan, dtype=torch.float64)
     for held, present in splits(targets, folds):
         part = torch.full((int(held.sum()), len(present)), -torch.inf, dtype=torch.float64)
         try:
             part[:, present] = refit(held, present).double()
         except LibfsError:  # the head took all the rows, but needs more shots or ways than this fold leaves
+            if strict:
+                raise
             continue
         part[targets[held][:, ~present].sum(1) > 0] = torch.nan
         logits[held] = part

@@ -1,6 +1,6 @@
 """The labelled images that a model remembers: to name an image's nearest one, and to tell the unfamiliar."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -85,22 +85,21 @@ def directions_of(features: np.ndarray, blocks: Sequence[Block]) -> Tensor:
 
 def _nearest_elsewhere(rows: Tensor, blocks: Sequence[Block], labels: np.ndarray, units: np.ndarray) -> np.ndarray:
     """Similarities [n, measures] to the nearest row that is neither of the same unit nor a near copy."""
-    ignored = torch.from_numpy(units[:, None] == units)
+    rows /= lengths(rows)  # rounding changed their lengths
+    measures = [_product_panels(rows * factors.sqrt()) for factors in _measures(blocks)]
+    nearest = []
+    for start, panels in zip(range(0, len(rows), _ROWS_AT_ONCE), zip(*measures)):
+        related, same_class = (torch.from_numpy(own[start:][:_ROWS_AT_ONCE, None] == own) for own in (units, labels))
+        related |= _near_copies(1 - panels[0], same_class, related)
+        nearest.append(torch.stack([panel.masked_fill_(related, -torch.inf).amax(1) for panel in panels], 1))
+    return torch.cat(nearest).nan_to_num(neginf=np.nan).numpy()
 
-    def nearest(similarities: Tensor) -> Tensor:
-        return similarities.masked_fill_(ignored, -torch.inf).amax(1).nan_to_num(neginf=np.nan)
 
-    by_content = gram(rows.div_(lengths(rows)))  # rounding changed their lengths
-    for start in range(0, len(rows), _ROWS_AT_ONCE):
-        part = slice(start, start + _ROWS_AT_ONCE)
-        ignored[part] |= _near_copies(
-            1 - by_content[part], torch.from_numpy(labels[part, None] == labels), ignored[part]
-        )
-    found = [nearest(by_content)]
-    del by_content
-    if by_appearance := _measures(blocks)[1:]:
-        found.append(nearest(gram(rows.mul_(by_appearance[0].sqrt()))))
-    return torch.stack(found, 1).numpy()
+def _product_panels(rows: Tensor) -> Iterable[Tensor]:
+    """The whole symmetric table takes half the time, and is used if it is not much larger than the rows."""
+    if len(rows) < 1.5 * rows.shape[1]:
+        return gram(rows).split(_ROWS_AT_ONCE)
+    return (inner(part, rows) for part in rows.split(_ROWS_AT_ONCE))
 
 
 def _near_copies(distances: Tensor, same_class: Tensor, related: Tensor) -> Tensor:

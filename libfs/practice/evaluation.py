@@ -83,13 +83,13 @@ def _cross_validate(
         head = fit_head(clone(model.head_), rows.features[rest], truth[rest], units[rest])
         return torch.from_numpy(head.predict_proba(rows.features[~rest]))
 
-    scores = cross_validate(F.one_hot(torch.from_numpy(truth)), folds, refit).numpy()
+    scores = cross_validate(F.one_hot(torch.from_numpy(truth)), folds, refit, strict=True).numpy()
     predicted, confidence = scores.argmax(1), scores.max(1)
     tested = ~np.isnan(confidence)
     if not tested.any():
         raise LibfsError(
             f"no image of {source.name} could be held out. Cross-validation needs classes of two or more "
-            f"{'groups' if groups else 'images'}, and a head that can be fitted to the rest."
+            f"{'groups' if groups else 'images'}."
         )
     notes = [f"Cross-validated on {folds.max() + 1} folds."]
     if left := sorted(set(classes[truth[~tested]])):

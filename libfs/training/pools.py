@@ -35,10 +35,7 @@ class Pool(Protocol):
     keys: list[bytes]
 
     def fetch(self, rows: np.ndarray, random: np.random.Generator) -> Tensor:
-        """Float32 rows on the training device. Row `i + k len(labels)` is image i after k quarter turns.
-
-        The copy does not wait for the device, so a GPU works on one step while the next is drawn.
-        """
+        """Float32 rows on the training device. Row `i + k len(labels)` is image i after k quarter turns."""
 
 
 def classes_of(labels: Sequence[str], rotate: bool) -> Classes:

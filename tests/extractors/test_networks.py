@@ -16,6 +16,7 @@ from libfs.extractors.catalog import BACKBONES, LIBRARIES, licence
 from libfs.extractors.families import LAYOUTS, layout_of
 from libfs.extractors.layers import Target, attend
 from libfs.extractors.naming import describe
+from libfs.extractors.network import Network
 from libfs.extractors.taps import projection
 from libfs.extractors.weights import fetch, pin
 from tests.making import picture, random_model, random_weights
@@ -93,13 +94,29 @@ def test_relatives_of_resnet_compute_what_timm_does(name, tmp_path):
     assert relative_error(extracted(f"{name}={tmp_path / 'w.safetensors'}", precision="float32"), expected) < 1e-3
 
 
-@pytest.mark.parametrize("gain", [1, 100])
-def test_attention_is_a_softmax_even_when_its_scores_would_overflow(gain):
-    q, k, v = torch.randn(3, 2, 3, 20, 8, generator=torch.Generator().manual_seed(0))
-    q, k = gain * q, k + 30
-    expected = (np.log(2) * q.double() @ k.double().mT).softmax(-1) @ v.double()
-    found = attend(q, k, v, Target(torch.device("cpu"), torch.float32))
-    np.testing.assert_allclose(found, expected.transpose(1, 2).flatten(2), atol=5e-3 if gain > 1 else 1e-4)
+@pytest.mark.parametrize("gain", [1, 64])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_attention_is_a_softmax_even_when_its_scores_would_overflow(gain, dtype, monkeypatch):
+    monkeypatch.setattr(Target, "onednn", True)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+    # Small whole numbers, with keys around 30, so that every score is exact in either type.
+    q, k, v = torch.randint(-1, 2, (3, 2, 3, 10, 8), generator=torch.Generator().manual_seed(0)).double()
+    q, k, v = gain * q, torch.cat([k, -k], 2) + 30, torch.cat([v, v + 1], 2)
+    expected = (np.log(2) * q @ k.mT).softmax(-1) @ v
+    found = attend(q.to(dtype), k.to(dtype), v.to(dtype), Target(torch.device("cpu"), dtype))
+    np.testing.assert_allclose(found.double(), expected.transpose(1, 2).flatten(2), atol=4 * torch.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("name", ["resnet18", "densenet121", "dinov2-small", "bit-50x1"])
+def test_a_loaded_network_no_longer_depends_on_its_file(name, monkeypatch, tmp_path):
+    path = random_weights(BACKBONES[name].architecture, tmp_path / "w.safetensors")
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: str(path))
+    network = Network(pin(BACKBONES[name]), Target(torch.device("cpu"), torch.float32))
+    pixels = torch.tensor(np.array(IMAGES[0].resize((224, 224))))[None]
+    before = network(pixels)
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+    assert torch.equal(network(pixels), before)
 
 
 def downloaded(name):
@@ -256,3 +273,12 @@ def test_features_that_are_not_finite_are_refused(tmp_path):
     save_file(state, tmp_path / "w.safetensors")
     with pytest.raises(libfs.LibfsError, match="not finite"):
         extracted(f"test_resnet.r160_in1k={tmp_path / 'w.safetensors'}")
+
+
+@pytest.mark.parametrize("member", [*LIBRARIES["default"], BACKBONES["bit-50x1"]], ids=lambda member: member.name)
+def test_a_network_stays_on_its_device_and_never_waits_for_it(member, tmp_path):
+    """The meta device stands in for a GPU: it refuses to mix with the CPU, and has no values to wait for."""
+    (backbone,) = describe(f"{member.name}={random_weights(member.architecture, tmp_path / 'w.safetensors')}")
+    network = Network(backbone, Target(torch.device("meta"), torch.bfloat16))
+    features = network(torch.empty(2, member.view.size, member.view.size, 3, dtype=torch.uint8, device="meta"))
+    assert (features.shape, features.dtype, features.is_meta) == ((2, member.width), torch.float32, True)

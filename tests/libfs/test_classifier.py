@@ -118,3 +118,8 @@ def test_a_newer_model_asks_for_an_upgrade(saved):
     save_file(load_file(saved), saved.with_name("new"), {"libfs": json.dumps(description)})
     with pytest.raises(libfs.LibfsError, match="newer libfs"):
         libfs.load(saved.with_name("new"))
+
+
+def test_estimators_print_as_scikit_learns_do():
+    assert repr(libfs.FewShotClassifier("fast", "mlp")) == "FewShotClassifier(head='mlp', library='fast')"
+    assert repr(libfs.FeatureExtractor("bit", cache=False)) == "FeatureExtractor(backbones='bit', cache=False)"

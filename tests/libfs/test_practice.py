@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.neighbors import KNeighborsClassifier
 
 import libfs
@@ -18,6 +19,7 @@ from libfs.extractors.naming import describe
 from libfs.feature_io import write_features
 from libfs.heads.calibration import assign_folds, inseparable_units
 from libfs.model import labels as label_limits
+from libfs.model.examples import LabelledImages
 from tests.making import COLOURS, picture, write_classes
 
 
@@ -294,3 +296,22 @@ def test_a_source_may_be_overridden_whole(cli, photos, tiny, sources):
     cli("extract", "photos", "-o", "all.h5", "--backbone", tiny[0])
     cli("extract", *sources, "-o", "f.h5")
     assert np.array_equal(libfs.read_features("f.h5")[0], libfs.read_features("all.h5")[0])
+
+
+def test_cross_validation_passes_on_the_heads_refusal(tiny, photos, monkeypatch):
+    def refuse(*_):
+        raise libfs.LibfsError("the penalty is too small")
+
+    model = libfs.FewShotClassifier(tiny, "ridge").fit_sources(photos)
+    monkeypatch.setattr(type(model.head_), "solve", refuse)
+    with pytest.raises(libfs.LibfsError, match="the penalty is too small"):
+        libfs.evaluate(model, photos, cv=2)
+
+
+@pytest.mark.parametrize("width", [100, 400], ids=["in panels", "as one table"])
+def test_each_examples_nearest_lies_outside_its_group(width):
+    features, units = np.random.default_rng(0).normal(size=(300, width)).astype(np.float32), np.arange(300) // 3
+    blocks = [libfs.Block("x", "x", width)]
+    examples = LabelledImages.of(features, blocks, units % 5, units, [""] * 300, [bytes(32)] * 300)
+    expected = np.where(units[:, None] == units, -1, cosine_similarity(features)).max(1)
+    np.testing.assert_allclose(examples.held_out[:, 0], expected, atol=1e-3)
