@@ -21,6 +21,7 @@ FLUSH_SECONDS = 2.0
 # In place of a fingerprint: the store whose rows are content keys, by a file's path, size and times.
 FILE_KEYS = "file-keys"
 _SMALL_SHARDS_TO_MERGE = 16
+_TINY_SHARD_BYTES = 2**15
 _ABANDONED_SECONDS = 3600
 _MOST_IDLE = 32
 _idle: dict[tuple[Path, str], "RowStore"] = {}
@@ -43,6 +44,7 @@ class RowStore:
         self._pending_since = 0.0
         self.met_faults = False
         self._names: dict[int, str] = {}  # of the indexed shards, by the numbers in `_places`
+        self._written: dict[str, tuple[np.ndarray, np.ndarray]] = {}  # tiny shards, which will soon be merged
         self._prefixes = np.empty(0, np.uint64)
         self._places = np.empty((0, 2), np.int32)
         self.refresh()
@@ -92,7 +94,7 @@ class RowStore:
         size = 0
         for _, name in small:
             with self._skipping_bad(path := self.folder / name):
-                keys, rows = shards.read_whole(path)
+                keys, rows = self._written.get(name) or shards.read_whole(path)
                 merged.update(zip(map(bytes, keys), rows))
                 sources.append(path)
                 size += keys.nbytes + rows.nbytes
@@ -107,8 +109,10 @@ class RowStore:
 
     def _write(self, rows: dict[bytes, np.ndarray]) -> None:
         self.check_writable()
-        keys = key_array(list(rows))
-        path = shards.write_shard(self.folder, keys, np.stack(list(rows.values())), self.description)
+        keys, stacked = key_array(list(rows)), np.stack(list(rows.values()))
+        path = shards.write_shard(self.folder, keys, stacked, self.description)
+        if stacked.nbytes < _TINY_SHARD_BYTES:
+            self._written[path.name] = (keys, stacked)
         self._index({path.name: _prefixes(keys)})
 
     def _read(self, keys: list[bytes], found: dict[bytes, np.ndarray]) -> bool:
@@ -139,6 +143,7 @@ class RowStore:
             listed = self._list()
             self._forget([shard for shard, name in self._names.items() if name not in listed])
             self._names = {shard: name for shard, name in self._names.items() if name in listed}
+            self._written = {name: held for name, held in self._written.items() if name in listed}
             new = dict.fromkeys(sorted(listed.keys() - set(self._names.values())), np.empty(0, np.uint64))
             for name in new:
                 with self._skipping_bad(path := self.folder / name):

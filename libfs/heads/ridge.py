@@ -35,7 +35,7 @@ def solve(rows: Tensor, targets: Tensor, penalties: Tensor) -> Tensor:
     if rows.shape[-2] < rows.shape[-1]:
         return solve_system(gram(rows), penalties, targets).mT @ rows
     root = penalties.rsqrt()[..., None]
-    columns = _widened(rows * root).mT
+    columns = _widened(rows).mT.clone(memory_format=torch.contiguous_format).mul_(root.mT)
     right = columns @ (targets * root).to(columns)
     return solve_system(gram(columns), root.new_ones(1), right).mT.to(rows.dtype)
 

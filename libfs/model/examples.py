@@ -42,8 +42,9 @@ class LabelledImages:
         paths: list[str],
         keys: list[bytes],
     ) -> "LabelledImages":
-        parts = [slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(features), _ROWS_AT_ONCE)]
-        directions = torch.cat([directions_of(features[part], blocks).half() for part in parts]).numpy()
+        directions = np.empty(features.shape, np.float16)
+        for part in (slice(start, start + _ROWS_AT_ONCE) for start in range(0, len(features), _ROWS_AT_ONCE)):
+            directions[part] = directions_of(features[part], blocks).half().numpy()
         held_out = _nearest_elsewhere(torch.from_numpy(directions).float(), blocks, labels, units)
         return cls(blocks, paths, labels, key_array(keys), directions, held_out)
 
@@ -86,13 +87,18 @@ def directions_of(features: np.ndarray, blocks: Sequence[Block]) -> Tensor:
 def _nearest_elsewhere(rows: Tensor, blocks: Sequence[Block], labels: np.ndarray, units: np.ndarray) -> np.ndarray:
     """Similarities [n, measures] to the nearest row that is neither of the same unit nor a near copy."""
     rows /= lengths(rows)  # rounding changed their lengths
-    measures = [_product_panels(rows * factors.sqrt()) for factors in _measures(blocks)]
-    nearest = []
-    for start, panels in zip(range(0, len(rows), _ROWS_AT_ONCE), zip(*measures)):
-        related, same_class = (torch.from_numpy(own[start:][:_ROWS_AT_ONCE, None] == own) for own in (units, labels))
-        related |= _near_copies(1 - panels[0], same_class, related)
-        nearest.append(torch.stack([panel.masked_fill_(related, -torch.inf).amax(1) for panel in panels], 1))
-    return torch.cat(nearest).nan_to_num(neginf=np.nan).numpy()
+    measures = _measures(blocks)
+    nearest, copies = torch.empty(len(rows), len(measures)), {}
+    for number, factors in enumerate(measures):
+        rows *= (factors / measures[number - 1] if number else factors).sqrt()
+        for start, panel in zip(range(0, len(rows), _ROWS_AT_ONCE), _product_panels(rows)):
+            related, same_class = (torch.from_numpy(of[start:][: len(panel), None] == of) for of in (units, labels))
+            if start not in copies:  # the first measure decides
+                copies[start] = _near_copies(1 - panel, same_class, related).nonzero(as_tuple=True)
+            related[copies[start]] = True
+            nearest[start:][: len(panel), number] = panel.masked_fill_(related, -torch.inf).amax(1)
+        del panel  # it may be a view of the whole table
+    return nearest.nan_to_num(neginf=np.nan).numpy()
 
 
 def _product_panels(rows: Tensor) -> Iterable[Tensor]:

@@ -113,6 +113,14 @@ def test_many_small_runs_leave_few_shards(tmp_path):
     assert held(RowStore(tmp_path, "abc")) == set(range(40))
 
 
+def test_one_store_merges_its_own_small_shards(tmp_path):
+    for number in range(40):
+        with open_store(tmp_path, "abc") as store:
+            store.put(key(number), row(number))
+    assert len(list(store.folder.iterdir())) < 16
+    assert held(store) == held(RowStore(tmp_path, "abc")) == set(range(40))
+
+
 def test_small_runs_leave_a_larger_shard_alone(tmp_path):
     (large,) = filled(tmp_path, range(40, 256)).folder.iterdir()
     for number in range(20):
