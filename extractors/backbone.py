@@ -4,7 +4,6 @@ import hashlib
 import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
 from typing import Any, Literal
 
 from libfs.blocks import Block
@@ -100,7 +99,7 @@ class Backbone:
             for out in self.outputs
         )
 
-    @cached_property
+    @property
     def identity(self) -> str:
         """Equal for backbones whose features are interchangeable, whatever their precision or device."""
         outputs = [(o.stage, o.grid, o.channels, o.pooling, o.window, o.attended, o.power) for o in self.outputs]

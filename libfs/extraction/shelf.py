@@ -3,6 +3,8 @@
 import json
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -28,8 +30,8 @@ class Shelf(ExitStack):
                 self.callback(self._flush_keys, self.file_keys)
             precision = settings.resolved_precision
             for backbone in backbones:
-                description = json.dumps(backbone.to_json() | {"precision": precision})
-                self.stores.append(self.enter_context(open_store(folder, backbone.fingerprint(precision), description)))
+                label = _label(replace(backbone, weights=None), precision)
+                self.stores.append(self.enter_context(open_store(folder, *label)))
 
     def check_writable(self) -> None:
         for store in self.stores:
@@ -52,3 +54,9 @@ class Shelf(ExitStack):
     def _flush_keys(store: RowStore) -> None:
         with suppress(LibfsError):
             store.flush()
+
+
+@lru_cache
+def _label(backbone: Backbone, precision: str) -> tuple[str, str]:
+    """A store's fingerprint and description."""
+    return backbone.fingerprint(precision), json.dumps(backbone.to_json() | {"precision": precision})
