@@ -1,6 +1,5 @@
 """Files that an output must not replace: photos, people's labels, and libfs's files of another kind."""
 
-import codecs
 import csv
 import os
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from libfs.cache.feature_file import is_hdf5
 from libfs.errors import LibfsError
 from libfs.extractors.decoding import EXTENSIONS
 from libfs.sources.label_files import SUFFIXES, NoHeaderError, read_label_file, read_table
-from libfs.spreadsheets import unprotect
+from libfs.spreadsheets import starts_with, unprotect
 
 _HEAD_BYTES = 2**24
 _PREDICTIONS, _SUGGESTIONS = b"path,label,confidence", b"path,label,guess,"
@@ -53,18 +52,13 @@ def _is_corrected(row: dict[str, str]) -> bool:
 
 def _rows(path: Path) -> Iterator[dict[str, str]]:
     """libfs's own outputs are streamed: they may be huge, and may hold file names that are not UTF-8."""
-    if _starts_with(path, _PREDICTIONS, _SUGGESTIONS):
+    if starts_with(path, _PREDICTIONS, _SUGGESTIONS):
         with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
             header = next(reader := csv.reader(file))
             yield from (dict(zip(header, cells)) for cells in reader)
     else:
         header, rows = read_table(path)
         yield from (dict(zip(header, cells)) for _, cells in rows)
-
-
-def _starts_with(path: Path, *headers: bytes) -> bool:
-    with path.open("rb") as file:
-        return file.read(64).removeprefix(codecs.BOM_UTF8).startswith(headers)
 
 
 def _kind_of(path: Path) -> str | None:
@@ -76,10 +70,10 @@ def _kind_of(path: Path) -> str | None:
         return "a feature file"
     if head[8:9] == b"{" and b"libfs-model" in head:
         return "a model"
-    if path.suffix.lower() not in SUFFIXES or _starts_with(path, _PREDICTIONS):
+    if path.suffix.lower() not in SUFFIXES or starts_with(path, _PREDICTIONS):
         return None
     try:
-        if _starts_with(path, _SUGGESTIONS):
+        if starts_with(path, _SUGGESTIONS):
             return "a label file" if any(row.get("label") for row in _rows(path)) else None
         source = read_label_file(path)
     except NoHeaderError:

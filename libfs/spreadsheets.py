@@ -1,5 +1,6 @@
 """Text files as people and spreadsheets save them, and CSV cells that stay text in a spreadsheet."""
 
+import codecs
 import csv
 import io
 import os
@@ -16,6 +17,12 @@ from libfs.errors import LibfsError
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 ODD_NAMES = "If it lists file names that are not UTF-8, rename those files, or have `libfs predict` write .jsonl."
+
+
+def starts_with(path: Path, *openings: bytes) -> bool:
+    """Apart from a byte-order mark. Only the file's first bytes are read."""
+    with path.open("rb") as file:
+        return file.read(64).removeprefix(codecs.BOM_UTF8).startswith(openings)
 
 
 def read_text(path: Path) -> str:

@@ -64,8 +64,7 @@ def build_stages(backbone: Backbone, target: Target) -> Stages:
     model = model.to(target.device, memory_format=torch.channels_last)
 
     def run(x: Tensor) -> Tensor:
-        half = target.dtype != torch.float32
-        with torch.autocast(target.device.type, target.dtype, enabled=half, cache_enabled=False):
+        with torch.autocast(target.device.type, target.dtype, enabled=target.dtype != torch.float32):
             return model(x)
 
     return Stages([run], lambda x: x)

@@ -179,7 +179,8 @@ class Auto(Head):
     def held_out_logits(self, support: Tensor, targets: Tensor, folds: np.ndarray) -> Tensor:
         """The folds share the tuned kernel, and only the regression is refitted."""
         rows = embed(support, self.state_.mean, self.state_.scales)
-        dual = len(rows) < 1.5 * rows.shape[1]  # later than in one solve, since all folds share one Gram matrix
+        # The dual pays for longer than in one solve, since all folds, if there are any, share one Gram matrix.
+        dual = len(rows) < 1.5 * rows.shape[1] and folds.max() >= 0
         rows = gram(rows) if dual else rows
 
         def refit(held: Tensor, present: Tensor) -> Tensor:

@@ -90,7 +90,7 @@ def _nearest_elsewhere(rows: Tensor, blocks: Sequence[Block], labels: np.ndarray
     measures = _measures(blocks)
     nearest, copies = torch.empty(len(rows), len(measures)), {}
     for number, factors in enumerate(measures):
-        rows *= (factors / measures[number - 1] if number else factors).sqrt()
+        rows *= factors.sqrt()  # in place, which is right because the first measure's factors are all 1
         for start, panel in zip(range(0, len(rows), _ROWS_AT_ONCE), _product_panels(rows)):
             related, same_class = (torch.from_numpy(of[start:][: len(panel), None] == of) for of in (units, labels))
             if start not in copies:  # the first measure decides

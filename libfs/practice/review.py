@@ -1,7 +1,6 @@
 """`libfs.review`: one offline page on which to confirm and correct predictions."""
 
 import base64
-import codecs
 import hashlib
 import io
 import json
@@ -22,7 +21,7 @@ from libfs.errors import LibfsError, UnreadableImageError
 from libfs.extractors.decoding import decode
 from libfs.progress import Progress
 from libfs.sources.label_files import locate, read_label_file
-from libfs.spreadsheets import read_text
+from libfs.spreadsheets import read_text, starts_with
 
 _THUMBNAIL_SIDE = 224
 
@@ -114,7 +113,7 @@ def review(
 def _read(path: Path) -> list[dict[str, Any]]:
     if not path.is_file():
         raise LibfsError(f"there is no predictions file at {path}. Write one with `libfs predict -o`.")
-    if path.read_bytes().removeprefix(codecs.BOM_UTF8).startswith(b"{"):
+    if starts_with(path, b"{"):
         try:
             records = [json.loads(line) for line in read_text(path).split("\n") if line.strip()]
             records = [record | {"path": locate(path.parent, record["path"])} for record in records]
