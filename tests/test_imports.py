@@ -39,6 +39,7 @@ def test_a_part_imports_only_the_parts_before_it(path):
     if path.stem == "cli":
         allowed |= {"libfs", *libfs.__all__}
     own = [(file, name.split(".")[:2]) for file, name in imported_by(path) if name.split(".")[0] == "libfs"]
+    assert own or path.is_file()  # a package always imports some of libfs, so finding nothing means a broken search
     assert [(file, name) for file, name in own if name[-1] not in allowed] == []
 
 
