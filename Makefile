@@ -14,7 +14,7 @@ test: .venv/installed
 
 gpu: .venv/installed
 	$(BIN)/pytest -k "gpu or cuda"
-	$(BIN)/python -m benchmarks.gpu
+	$(BIN)/python -m benchmarks.speed.gpu
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 import h5py
 import numpy as np
 
-from libfs.atomic import atomic_write
+from libfs._support.atomic import atomic_write
 from libfs.cache.shards import HDF5_VERSIONS, key_array
 from libfs.errors import LibfsError
 

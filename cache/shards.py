@@ -11,7 +11,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from libfs.atomic import write_bytes
+from libfs._support.atomic import write_bytes
 
 FORMAT_VERSION = 1
 KEY_BYTES = 32

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from libfs.extractors.backbone import Backbone
-from libfs.extractors.families import build_stages
-from libfs.extractors.layers import Target
+from libfs.extractors.fused import build_stages
+from libfs.extractors.fused.layers import Target
 from libfs.extractors.taps import Tap
 
 _LOADING = threading.Lock()

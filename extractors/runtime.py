@@ -4,17 +4,16 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from itertools import cycle
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
-from PIL import Image
 
+from libfs._support.streams import cpu_streams, stream_count
 from libfs.errors import LibfsError, UnreadableImageError
-from libfs.extractors.backbone import Backbone, View
-from libfs.extractors.decoding import decode, render
-from libfs.extractors.layers import Target
-from libfs.streams import cpu_streams, stream_count
+from libfs.extractors.backbone import Backbone
+from libfs.extractors.fused.layers import Target
+from libfs.extractors.pixels import Job, Pixels, prepare
 
 if TYPE_CHECKING:
     from libfs.extractors.network import Network
@@ -26,14 +25,6 @@ _CPU_PASS_PIXELS = 4 * 224**2
 _RECYCLED_BYTES = 31 * 2**20
 
 
-class Job(NamedTuple):
-    """An encoded or RGB image, and the positions of the backbones to run on it."""
-
-    image: bytes | Image.Image
-    wanted: tuple[int, ...]
-
-
-Pixels = dict[int, np.ndarray] | UnreadableImageError
 Outcome = dict[int, np.ndarray] | UnreadableImageError
 Pending = Callable[[], list[Outcome]]
 
@@ -71,17 +62,7 @@ class Runner(ExitStack):
         raise NotImplementedError
 
     def _prepare(self, job: Job) -> Pixels:
-        """Decode once, and render once for each different view."""
-        decoded: dict[int | None, Image.Image] = {}
-        rendered: dict[View, np.ndarray] = {}
-        for view in {self.backbones[position].view for position in job.wanted}:
-            if isinstance(job.image, bytes) and view.draft_side not in decoded:
-                try:
-                    decoded[view.draft_side] = decode(job.image, view.draft_side, self.max_pixels)
-                except UnreadableImageError as error:
-                    return UnreadableImageError(str(error))  # without the traceback, which holds the pixels
-            rendered[view] = render(decoded[view.draft_side] if isinstance(job.image, bytes) else job.image, view)
-        return {position: rendered[self.backbones[position].view] for position in job.wanted}
+        return prepare(job, self.backbones, self.max_pixels)
 
     @torch.inference_mode()
     def _run(self, batch: list[Pixels]) -> list[Outcome]:

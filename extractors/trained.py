@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from libfs.array_file import ArrayFile, Arrays, Description, under
+from libfs._support.array_file import ArrayFile, Arrays, Description, under
 from libfs.errors import LibfsWarning
 from libfs.extractors.backbone import Backbone
 

@@ -5,12 +5,12 @@ import os
 import resource
 import signal
 
-from libfs import images
 from libfs.cache import store
 from libfs.cli import main
+from libfs.data import images
 
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(["libfs.classifier", "libfs.extractors.models", "libfs.cli"])
+CONTEXT.set_forkserver_preload(["libfs.model.classifier", "libfs.extractors.models", "libfs.cli"])
 
 
 def start(log, *arguments, **conditions):

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from libfs.cli import app
+from libfs.data.datasets.class_lists import MINI_IMAGENET
 from libfs.extractors import catalog, naming
 from libfs.heads import HEADS
-from libfs.sources.datasets.class_lists import MINI_IMAGENET
 from tests.making import COLOURS, write_classes
 
 ROOT = Path(__file__).parents[1]

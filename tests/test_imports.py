@@ -8,14 +8,21 @@ import pytest
 import libfs
 
 ROOT = Path(__file__).parents[1]
-SHARED = ["__version__", "startup", "errors", "atomic", "blocks", "streams", "array_file"]
+SHARED = ["__version__", "errors", "_support", "blocks"]
 # Each part may import only those before it.
 ORDER = [
     *SHARED,
-    *("cache", "extractors", "heads"),
-    *("progress", "tally", "figures", "spreadsheets", "tables", "images"),
-    *("sources", "extraction", "features", "feature_io", "feature_extractor", "overwriting"),
-    *("model", "model_file", "episodes", "training", "classifier", "practice", "research", "cli"),
+    "cache",
+    "extractors",
+    "heads",
+    "data",
+    "features",
+    "episodes",
+    "training",
+    "model",
+    "labelling",
+    "experiments",
+    "cli",
 ]
 INDEPENDENT = ["cache", "extractors", "heads"]
 

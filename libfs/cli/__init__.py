@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 from libfs import __version__
-from libfs.cli import benchmark, classify, compare, demo, listings, practice, train
+from libfs.cli import benchmark, classify, compare, demo, labelling, listings, train
 from libfs.cli.output import say
 from libfs.errors import LibfsError, LibfsWarning
 
@@ -32,9 +32,9 @@ for command in (
     classify.extract,
     classify.fit,
     classify.predict,
-    practice.evaluate,
-    practice.review,
-    practice.suggest,
+    labelling.evaluate,
+    labelling.review,
+    labelling.suggest,
     benchmark.benchmark,
     compare.compare,
     compare.analyze,

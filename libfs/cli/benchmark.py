@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from libfs.cli import options, research
+from libfs.cli import experiments, options
 from libfs.cli.output import say
 from libfs.errors import LibfsError
 
 if TYPE_CHECKING:
-    from libfs.extraction import Settings
+    from libfs.features.passes import Settings
 
 
 @options.extracting
@@ -21,23 +21,23 @@ def benchmark(
         list[str] | None,
         Option("--param", metavar="[HEAD.]KEY=VALUE", help="For every head that has it, for one, or for `learner`."),
     ] = None,
-    learners: research.LearnerFiles = None,
+    learners: experiments.LearnerFiles = None,
     adapt: Annotated[bool, Option("--adapt", help="Also score the learners with further adaptation.")] = False,
     ensemble: options.Voting = None,
-    ways: research.Ways = None,
-    shots: research.Shots = None,
-    queries: research.Queries = 15,
-    episodes: research.EpisodeCount = 600,
+    ways: experiments.Ways = None,
+    shots: experiments.Shots = None,
+    queries: experiments.Queries = 15,
+    episodes: experiments.EpisodeCount = 600,
     seed: options.Seed = 0,
     dirichlet: Annotated[float | None, Option(metavar="ALPHA", help="Draw unbalanced queries.")] = None,
     sampler: Annotated[
         str | None, Option(metavar="NAME", help="Variable way and shot: meta-dataset or meta-dataset-grouped.")
     ] = None,
-    classes: research.ClassFile = None,
-    json_file: research.JsonFile = None,
-    csv_file: research.CsvFile = None,
-    markdown: research.MarkdownFile = None,
-    latex: research.LatexFile = None,
+    classes: experiments.ClassFile = None,
+    json_file: experiments.JsonFile = None,
+    csv_file: experiments.CsvFile = None,
+    markdown: experiments.MarkdownFile = None,
+    latex: experiments.LatexFile = None,
     library: options.Library = None,
     backbones: options.Backbones = None,
 ) -> None:
@@ -45,11 +45,11 @@ def benchmark(
 
     Example: libfs benchmark birds.h5 --head protonet --head ridge --shots 1 --shots 5 --json runs.json
     """
+    from libfs.data.tally import Tally
     from libfs.episodes.protocol import Protocol
     from libfs.episodes.selection import select_source
-    from libfs.research.benchmarking import name_heads, score
-    from libfs.research.entrants import Entrants
-    from libfs.tally import Tally
+    from libfs.experiments.benchmarking import name_heads, score
+    from libfs.experiments.learners import Entrants
 
     options.check_outputs([json_file, csv_file, markdown, latex], [source, classes, *(learners or ())])
     if sampler and (ways or shots):
@@ -67,7 +67,7 @@ def benchmark(
     entrants.check_ways()
     contenders = []
     if with_heads:
-        made = name_heads(research.make_heads(heads or ["auto"], values, ensemble, seed), seed)
-        (data,) = research.gather_all([opened], protocol.check, names, settings)
+        made = name_heads(experiments.make_heads(heads or ["auto"], values, ensemble, seed), seed)
+        (data,) = experiments.gather_all([opened], protocol.check, names, settings)
         contenders = [(name, head, data) for name, head in made.items()]
-    research.publish(score(contenders, entrants, tally=Tally(say)), json_file, csv_file, markdown, latex)
+    experiments.publish(score(contenders, entrants, tally=Tally(say)), json_file, csv_file, markdown, latex)

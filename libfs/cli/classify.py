@@ -14,7 +14,7 @@ from libfs.errors import LibfsError
 from libfs.model import Record
 
 if TYPE_CHECKING:
-    from libfs.extraction import Settings
+    from libfs.features.passes import Settings
 
 
 @options.extracting
@@ -30,9 +30,9 @@ def extract(
 
     Example: libfs extract birds/ --backbone resnet50 -o birds.h5
     """
-    from libfs.feature_io import write_features
-    from libfs.features import choose_backbones, stream_rows
-    from libfs.sources import read_sources
+    from libfs.data.inputs import read_sources
+    from libfs.features.rows import choose_backbones, stream_rows
+    from libfs.features.stored import write_features
 
     if output is None and not settings.cache:
         raise LibfsError("with --no-cache and no -o, the features would go nowhere.")
@@ -74,7 +74,7 @@ def fit(
     Example: libfs fit labelled/ corrections.csv -o species.model
     """
     from libfs import FewShotClassifier
-    from libfs.sources import read_sources
+    from libfs.data.inputs import read_sources
 
     options.check_outputs([output], [*sources, learner], "a model")
     opened = [source.trusted() if trust_predictions else source for source in read_sources(sources)]
@@ -112,8 +112,8 @@ def predict(
 
     Example: libfs predict species.model card07/ --unknown -o out.csv
     """
-    from libfs.practice.outputs import save_records
-    from libfs.practice.sorting import sorting
+    from libfs.labelling.records import save_records
+    from libfs.labelling.sorting import sorting
 
     options.check_outputs([output], [model_file, *sources])
     folders = [(folder, link) for folder, link in ((copy_to, False), (link_to, True)) if folder]

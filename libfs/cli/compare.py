@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from libfs.cli import options, research
+from libfs.cli import experiments, options
 from libfs.cli.output import say, show, write_text
 
 if TYPE_CHECKING:
-    from libfs.extraction import Settings
+    from libfs.features.passes import Settings
 
 
 @options.extracting
@@ -17,23 +17,23 @@ def compare(
     sources: options.Sources,
     head: Annotated[str, Option(metavar="NAME", help="See `libfs heads`.")] = "mlp",
     parameters: options.Parameters = None,
-    ways: research.Ways = None,
-    shots: research.Shots = None,
-    queries: research.Queries = 15,
-    episodes: research.EpisodeCount = 600,
+    ways: experiments.Ways = None,
+    shots: experiments.Shots = None,
+    queries: experiments.Queries = 15,
+    episodes: experiments.EpisodeCount = 600,
     seed: options.Seed = 0,
-    classes: research.ClassFile = None,
-    json_file: research.JsonFile = None,
-    csv_file: research.CsvFile = None,
-    markdown: research.MarkdownFile = None,
-    latex: research.LatexFile = None,
-    plot: research.PlotFile = None,
+    classes: experiments.ClassFile = None,
+    json_file: experiments.JsonFile = None,
+    csv_file: experiments.CsvFile = None,
+    markdown: experiments.MarkdownFile = None,
+    latex: experiments.LatexFile = None,
+    plot: experiments.PlotFile = None,
     library: options.Library = None,
     backbones: options.Backbones = None,
     against: Annotated[
         list[str] | None, Option(metavar="NAME", help="Another library or backbone, scored whole. Repeatable.")
     ] = None,
-    learners: research.LearnerFiles = None,
+    learners: experiments.LearnerFiles = None,
 ) -> None:
     """Compare each backbone, both ensembles and the full library.
 
@@ -42,14 +42,14 @@ def compare(
 
     Example: libfs compare birds/ flowers/ --library paper --against bit --plot compare.png
     """
+    from libfs._support.figures import plot_format
+    from libfs.data.tally import Tally
     from libfs.episodes.protocol import Protocol
     from libfs.episodes.selection import select_source
+    from libfs.experiments import comparison, plots
+    from libfs.experiments.learners import Entrants
     from libfs.extractors.naming import describe
-    from libfs.features import choose_backbones
-    from libfs.figures import plot_format
-    from libfs.research import comparison, plots
-    from libfs.research.entrants import Entrants
-    from libfs.tally import Tally
+    from libfs.features.rows import choose_backbones
 
     options.check_outputs([json_file, csv_file, markdown, latex, plot], [*sources, classes, *(learners or ())])
     if plot:
@@ -57,7 +57,7 @@ def compare(
     opened = [select_source(source, classes) for source in sources]
     fewest = min(len(set(source.labels)) for source in opened)
     protocol = Protocol(ways or [n for n in (5, 20, 40) if n <= fewest] or 5, shots or (1, 5), queries, episodes, seed)
-    (made,) = research.make_heads([head], options.parse_parameters(parameters), None, seed)
+    (made,) = experiments.make_heads([head], options.parse_parameters(parameters), None, seed)
     for source in opened:
         Entrants(learners, source, protocol, settings)  # refuses a wrong learner before the extraction
     names = options.backbone_names(library, backbones)
@@ -80,10 +80,10 @@ def compare(
             settings=settings,
             tally=Tally(say),
         )
-        for data in research.gather_all(opened, protocol.check, ordered, settings)
+        for data in experiments.gather_all(opened, protocol.check, ordered, settings)
     )
     report = sum(rest, first)
-    research.publish(report, json_file, csv_file, markdown, latex)
+    experiments.publish(report, json_file, csv_file, markdown, latex)
     if plot:
         plots.plot_comparison(report, plot)
 
@@ -96,10 +96,10 @@ def analyze(
     problems: Annotated[int, Option(help="Random problems to average over.")] = 50,
     epochs: Annotated[int, Option(help="Epochs of each linear layer.")] = 200,
     seed: options.Seed = 0,
-    classes: research.ClassFile = None,
-    json_file: research.JsonFile = None,
-    markdown: research.MarkdownFile = None,
-    plot: research.PlotFile = None,
+    classes: experiments.ClassFile = None,
+    json_file: experiments.JsonFile = None,
+    markdown: experiments.MarkdownFile = None,
+    plot: experiments.PlotFile = None,
     library: options.Library = None,
     backbones: options.Backbones = None,
 ) -> None:
@@ -107,9 +107,9 @@ def analyze(
 
     Example: libfs analyze birds/ flowers/ --library paper --plot analysis.png
     """
+    from libfs._support.figures import plot_format
     from libfs.episodes.selection import select_source
-    from libfs.figures import plot_format
-    from libfs.research import analysis, plots
+    from libfs.experiments import analysis, plots
 
     options.check_outputs([json_file, markdown, plot], [*sources, classes])
     if plot:
@@ -117,7 +117,7 @@ def analyze(
     opened = [select_source(source, classes) for source in sources]
     count = max(2, min(40, *(len(set(source.labels)) for source in opened))) if ways is None else ways
     names = options.backbone_names(library, backbones)
-    gathered = research.gather_all(opened, lambda own: own.require_ways(count), names, settings)
+    gathered = experiments.gather_all(opened, lambda own: own.require_ways(count), names, settings)
     found = analysis.analyze(
         {data.name: data for data in gathered},
         ways=count,

@@ -9,7 +9,7 @@ from libfs.cli import options
 from libfs.cli.output import show
 
 if TYPE_CHECKING:
-    from libfs.extraction import Settings
+    from libfs.features.passes import Settings
 
 _SHOTS, _QUERIES = 5, 20
 
@@ -21,8 +21,8 @@ def demo(settings: "Settings", library: options.Library = None, backbones: optio
     from PIL import Image
     from sklearn.datasets import load_digits
 
-    from libfs.classifier import FewShotClassifier, load
-    from libfs.sources import read_source
+    from libfs.data.inputs import read_source
+    from libfs.model.classifier import FewShotClassifier, load
 
     digits = load_digits()
     random = np.random.default_rng(0)

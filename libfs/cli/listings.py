@@ -69,7 +69,7 @@ def heads() -> None:
 
 def datasets() -> None:
     """List the standard data sets, which are read from your own copy as NAME/SPLIT:FOLDER."""
-    from libfs.sources.datasets import DATASETS
+    from libfs.data.datasets import DATASETS
 
     for name, dataset in DATASETS.items():
         show(f"{name}\n    layout: {dataset.layout}\n    splits: {', '.join(dataset.splits)}")

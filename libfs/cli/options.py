@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from libfs.atomic import check_output
+from libfs._support.atomic import check_output
+from libfs._support.startup import quick_imports
 from libfs.errors import LibfsError
 from libfs.extractors.catalog import LIBRARIES
-from libfs.startup import quick_imports
 
 if TYPE_CHECKING:
-    from libfs.classifier import FewShotClassifier
-    from libfs.extraction import Settings
+    from libfs.features.passes import Settings
+    from libfs.model.classifier import FewShotClassifier
 
 Sources = Annotated[
     list[str],
@@ -58,7 +58,7 @@ def _settings(
     quiet: Annotated[bool, Option("--quiet", "-q", help="Show no progress.")] = False,
 ) -> Any:
     with quick_imports():
-        from libfs.extraction import Settings
+        from libfs.features.passes import Settings
 
     settings = Settings(
         cache=not no_cache and (cache or True),
@@ -83,7 +83,7 @@ def extracting(command: Callable[..., None]) -> Callable[..., None]:
         settings = _settings(**{name: arguments.pop(name) for name in shared})
         if not settings.ray:
             return command(settings=settings, **arguments)
-        from libfs.extraction.cluster import connected, joblib_on_ray
+        from libfs.features.cluster import connected, joblib_on_ray
 
         with connected(settings) as settings, joblib_on_ray():
             return command(settings=settings, **arguments)
@@ -134,7 +134,7 @@ def load_model(path: Path, settings: "Settings", transductive: bool) -> "FewShot
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[str | Path | None], kind: str | None = None) -> None:
     """Refuse, before the long work, an output that cannot be written or that would replace something of value."""
-    from libfs.overwriting import check_replaceable, check_uncorrected
+    from libfs._support.overwriting import check_replaceable, check_uncorrected
 
     taken = {Path(path).resolve() for path in inputs if path}
     for output in filter(None, outputs):

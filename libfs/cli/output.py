@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from libfs.atomic import write_bytes
-from libfs.tables import Table
-from libfs.tally import Tally
+from libfs._support.atomic import write_bytes
+from libfs._support.tables import Table
+from libfs.data.tally import Tally
 
 
 def say(message: str) -> None:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from libfs.cli import options
+from libfs.cli.experiments import ClassFile
 from libfs.cli.output import say, show
-from libfs.cli.research import ClassFile
 from libfs.extractors.scratch_names import SCRATCH_VIEWS
 from libfs.training.catalog import METHODS
 
 if TYPE_CHECKING:
-    from libfs.extraction import Settings
+    from libfs.features.passes import Settings
 
 
 @options.extracting
@@ -56,8 +56,8 @@ def train(
 
     Example: libfs train birds/ --method protonet --backbone resnet18 --stages 1 --episodes 2000 -o birds.learner
     """
-    from libfs.figures import plot_format
-    from libfs.tally import Tally
+    from libfs._support.figures import plot_format
+    from libfs.data.tally import Tally
     from libfs.training.api import train as run
     from libfs.training.plots import plot_learning_curve
     from libfs.training.recipe import check_request

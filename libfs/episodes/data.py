@@ -11,18 +11,18 @@ import torch
 from torch import Tensor
 
 from libfs.blocks import Block, check_blocks
+from libfs.data.inputs import Source
+from libfs.data.tally import Tally
 from libfs.episodes.samplers import Classes
 from libfs.episodes.selection import ClassNames, select_rows, select_source
 from libfs.errors import LibfsError, LibfsWarning
-from libfs.extraction import Settings
 from libfs.extractors.backbone import blocks_of
 from libfs.extractors.devices import choose_device
 from libfs.extractors.naming import BackboneNames
 from libfs.extractors.trained import marks_in, warn_if_seen
-from libfs.features import choose_backbones, load_labelled
+from libfs.features.passes import Settings
+from libfs.features.rows import choose_backbones, load_labelled
 from libfs.heads.estimator import as_tensor
-from libfs.sources import Source
-from libfs.tally import Tally
 
 
 @dataclass(frozen=True)

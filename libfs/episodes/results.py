@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from libfs import __version__
+from libfs._support.tables import Table
 from libfs.errors import LibfsError
-from libfs.tables import Table
 
 
 class Estimate(NamedTuple):

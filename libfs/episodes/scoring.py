@@ -13,12 +13,12 @@ from sklearn.base import clone
 from torch import Tensor
 from torch.nn import functional as F
 
+from libfs._support.progress import Progress
+from libfs._support.streams import cpu_streams, stream_count
 from libfs.episodes.samplers import Episodes
 from libfs.errors import LibfsError
-from libfs.heads import Head, tiles
+from libfs.heads import Head, large_matrices
 from libfs.heads.geometry import gram_coordinates
-from libfs.progress import Progress
-from libfs.streams import cpu_streams, stream_count
 
 # From support [episodes, n, d], targets [episodes, n, c] and queries [episodes, q, d], logits [..., episodes, q, c].
 Solver = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -59,7 +59,7 @@ def _predict_here(
     on_cpu = rows.device.type == "cpu"
     workers = stream_count(sum(len(batch.query) for batch in episodes)) if on_cpu else 1
     budget = head.chunk_bytes if on_cpu else _gpu_chunk_bytes(rows.device)
-    gram = tiles.gram(rows) if head.rotation_invariant and on_cpu and _gram_pays(rows, episodes) else None
+    gram = large_matrices.gram(rows) if head.rotation_invariant and on_cpu and _gram_pays(rows, episodes) else None
 
     def chunks(batch: Episodes) -> Iterator[Episodes]:
         count = batch.support.shape[1] + batch.query.shape[1]

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from libfs._support.spreadsheets import read_text
+from libfs.data.inputs import Source, read_source
 from libfs.errors import LibfsError
-from libfs.sources import Source, read_source
-from libfs.spreadsheets import read_text
 
 ClassNames = str | os.PathLike[str] | Sequence[Any]
 

@@ -21,8 +21,8 @@ from libfs.heads import calibration, ridge
 from libfs.heads.adam import Adam
 from libfs.heads.estimator import Head
 from libfs.heads.geometry import TINY, by_content, inner, lengths, row_weights
+from libfs.heads.large_matrices import gram
 from libfs.heads.parameters import Count, NonNegative, Positive
-from libfs.heads.tiles import gram
 
 # A class of k examples scores about k / (k + this) on its own new images.
 SMALL_CLASS_HANDICAP = 4.0

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from libfs._support.streams import HAS_ONEDNN
 from libfs.blocks import Block, block_slices
-from libfs.streams import HAS_ONEDNN
 
 TINY = 1e-12
 # About the length of one CNN's pooled vector, which the papers' settings were chosen for.

@@ -8,8 +8,8 @@ from torch import Tensor
 from libfs.errors import LibfsError
 from libfs.heads.estimator import Head
 from libfs.heads.geometry import TINY, Linear, linear_logits, row_weights
+from libfs.heads.large_matrices import gram, solve_positive
 from libfs.heads.parameters import Positive
-from libfs.heads.tiles import gram, solve_positive
 
 # Larger systems are factorised in the features' own precision, which halves their memory and time.
 _LARGEST_DOUBLE_SYSTEM = 4000

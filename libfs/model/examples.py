@@ -13,7 +13,7 @@ from libfs.blocks import Block
 from libfs.cache.shards import key_array
 from libfs.errors import LibfsError
 from libfs.heads.geometry import inner, lengths, unit_blocks
-from libfs.heads.tiles import gram
+from libfs.heads.large_matrices import gram
 
 _ROWS_AT_ONCE = 256
 # How much the logarithm of the nearest distance varies, and for how many images that prior counts. At one shot the

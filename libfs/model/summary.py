@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from libfs._support.spreadsheets import plain_name
+from libfs._support.tables import Table
 from libfs.cache.feature_file import Rows
-from libfs.model.labels import Change
-from libfs.model.scores import Evaluation, percent
-from libfs.spreadsheets import plain_name
-from libfs.tables import Table
+from libfs.data.labels import Change
+from libfs.model.metrics import Evaluation, percent
 
 _LISTED = 10
 # An image looks wrong when its held-out answer is another class at these odds or more, and is likelier than not.

@@ -12,26 +12,26 @@ from typing import Any
 
 import torch
 
-from libfs.atomic import check_output
+from libfs._support.atomic import check_output
+from libfs._support.progress import Progress
+from libfs.data.inputs import Source
+from libfs.data.tally import Tally
 from libfs.episodes.data import head_device
 from libfs.episodes.samplers import Classes
 from libfs.episodes.selection import ClassNames
 from libfs.errors import LibfsWarning
-from libfs.extraction import Settings
 from libfs.extractors.backbone import Backbone
 from libfs.extractors.devices import choose_precision
 from libfs.extractors.naming import BackboneNames
 from libfs.extractors.trained import mark_of, marks_in
-from libfs.progress import Progress
-from libfs.sources import Source
-from libfs.tally import Tally
-from libfs.training import loop, networks, pools
+from libfs.features.passes import Settings
+from libfs.training import examples, loop, networks
 from libfs.training.batches import Batches, PretrainingBatches
 from libfs.training.checkpoint import Checkpoint, checkpoint_path
+from libfs.training.examples import FeaturePool, ImagePool, Pool, classes_of
 from libfs.training.learner import Learner
 from libfs.training.memory import reusing_memory
 from libfs.training.model import Model
-from libfs.training.pools import FeaturePool, ImagePool, Pool, classes_of
 from libfs.training.recipe import Recipe, check_request, choose_stages, make_recipe, rotates
 from libfs.training.splits import Sources, split
 from libfs.training.validation import validation_sampler
@@ -133,7 +133,7 @@ def _load(
         if model.recipe.stages == 0:
             return FeaturePool(source, model.start, settings, device, tally)
         pool = ImagePool(networks.pixels_for(model.start[0]), augmented, settings, device, workers)
-        return pool.read(source, pools.DECODED_BYTES * len(source.images) // images, tally)
+        return pool.read(source, examples.DECODED_BYTES * len(source.images) // images, tally)
 
     base, novel = [load(own, model.recipe.augment) for own in training], [load(own, False) for own in validation]
     if shared := {key for pool in base for key in pool.keys} & {key for pool in novel for key in pool.keys}:

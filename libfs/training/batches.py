@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from libfs.training.pools import Pool, classes_of
+from libfs.training.examples import Pool, classes_of
 from libfs.training.recipe import Recipe
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from libfs.array_file import ArrayFile, under
+from libfs._support.array_file import ArrayFile, under
 from libfs.errors import LibfsError
 from libfs.training.model import Model
 

@@ -12,7 +12,7 @@ from libfs.errors import LibfsError
 from libfs.extractors.backbone import Backbone, blocks_of
 from libfs.extractors.trained import LEARNER_FILE, learner_backbones, mark_of
 from libfs.heads import Head
-from libfs.model_file import pack, unpack_head
+from libfs.model.file import pack, unpack_head
 from libfs.training.catalog import METHODS, check_maml_ways, is_maml
 from libfs.training.head import LearnedHead
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from libfs._support.progress import Progress
 from libfs.errors import LibfsError
-from libfs.progress import Progress
 from libfs.training.batches import Batches
 from libfs.training.checkpoint import Checkpoint, Run
+from libfs.training.examples import Pool
 from libfs.training.model import Model
 from libfs.training.networks import start_training_mode
-from libfs.training.pools import Pool
 from libfs.training.validation import is_better, validate
 
 CHECKPOINT_SECONDS = 30.0

@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import save
 from torch import nn
 
+from libfs.data.inputs import Source
 from libfs.errors import LibfsError
 from libfs.extractors import scratch
 from libfs.extractors.backbone import PIXELS, Backbone, Output, View
@@ -17,8 +18,7 @@ from libfs.extractors.models import load_model
 from libfs.extractors.naming import BackboneNames
 from libfs.extractors.scratch_names import MAP_SUFFIX, SCRATCH_VIEWS
 from libfs.extractors.trained import TRAINED_ON
-from libfs.features import choose_backbones
-from libfs.sources import Source
+from libfs.features.rows import choose_backbones
 from libfs.training.catalog import is_cnaps, is_relation
 from libfs.training.methods.base import Inputs
 

@@ -2,7 +2,7 @@
 
 import os
 
-from libfs.figures import drawing
+from libfs._support.figures import drawing
 from libfs.training.catalog import METHODS
 from libfs.training.learner import Learner
 

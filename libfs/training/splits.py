@@ -3,10 +3,10 @@
 import os
 from collections.abc import Sequence
 
+from libfs.data.inputs import Source, read_sources
 from libfs.episodes.selection import ClassNames, select_rows
 from libfs.errors import LibfsError
 from libfs.heads.estimator import check_class_count
-from libfs.sources import Source, read_sources
 
 SourceLike = str | os.PathLike[str] | Source
 Sources = SourceLike | Sequence[SourceLike]

@@ -10,9 +10,9 @@ from libfs.episodes.samplers import Classes, FixedSampler
 from libfs.episodes.separation import davies_bouldin
 from libfs.training.batches import Batch
 from libfs.training.catalog import is_maml
+from libfs.training.examples import Pool
 from libfs.training.methods.base import IMAGES_AT_ONCE
 from libfs.training.model import Model
-from libfs.training.pools import Pool
 from libfs.training.recipe import Recipe
 
 

@@ -13,8 +13,8 @@ from safetensors.torch import save_file
 
 import libfs
 from libfs.extractors.catalog import BACKBONES, LIBRARIES, licence
-from libfs.extractors.families import LAYOUTS, layout_of
-from libfs.extractors.layers import Target, attend
+from libfs.extractors.fused import LAYOUTS, layout_of
+from libfs.extractors.fused.layers import Target, attend
 from libfs.extractors.naming import describe
 from libfs.extractors.network import Network
 from libfs.extractors.taps import projection

@@ -7,8 +7,9 @@ import torch
 import libfs
 from libfs.extractors import runtime
 from libfs.extractors.catalog import BACKBONES
+from libfs.extractors.decoding import decode
 from libfs.extractors.devices import choose_device, choose_precision
-from libfs.extractors.layers import Target
+from libfs.extractors.fused.layers import Target
 from libfs.extractors.naming import describe
 from tests.making import encoded, picture, random_weights
 
@@ -35,8 +36,8 @@ def test_an_empty_batch_is_refused(tiny):
 
 
 def test_each_image_is_decoded_once_for_all_backbones(tiny, monkeypatch, photos):
-    calls, decode = [], runtime.decode
-    monkeypatch.setattr(runtime, "decode", lambda *arguments: calls.append(1) or decode(*arguments))
+    calls = []
+    monkeypatch.setattr("libfs.extractors.pixels.decode", lambda *arguments: calls.append(1) or decode(*arguments))
     libfs.FeatureExtractor(tiny).transform(libfs.read_source(photos).images)
     assert len(calls) == 12
 

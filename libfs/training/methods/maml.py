@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.func import functional_call, grad
 from torch.nn import functional as F
 
-from libfs.array_file import under
+from libfs._support.array_file import under
 from libfs.extractors.scratch import to_maps
 from libfs.heads.geometry import row_weights
 from libfs.training.catalog import check_maml_ways

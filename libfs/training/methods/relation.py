@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn import functional as F
 
-from libfs.array_file import under
+from libfs._support.array_file import under
 from libfs.extractors.scratch import conv_block, initialise, to_maps
 from libfs.heads.geometry import class_means
 from libfs.training.catalog import check_relation_adaptable

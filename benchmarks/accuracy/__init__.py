@@ -1,0 +1,1 @@
+"""How often libfs is right, and how well it knows."""

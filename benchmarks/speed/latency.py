@@ -1,0 +1,43 @@
+"""Mean seconds for one new photo through a loaded model, cache included, and for its backbones' forward pass alone.
+
+python -m benchmarks.speed.latency MODEL
+"""
+
+import sys
+import tempfile
+from functools import partial
+
+import numpy as np
+import torch
+from PIL import Image
+
+import libfs
+from benchmarks.common.generated import write_photos
+from benchmarks.common.measuring import timed
+from libfs.extractors.decoding import render
+from libfs.extractors.fused.layers import Target
+from libfs.extractors.network import shared_network
+
+WARM_UP, CALLS = 4, 128
+
+
+def main() -> None:
+    model = libfs.load(sys.argv[1], device="cpu")
+    target = Target(torch.device("cpu"), getattr(torch, model.settings.resolved_precision))
+    networks = [shared_network(backbone, target) for backbone in model.backbones_]
+
+    @torch.inference_mode()
+    def forward(inputs: list[torch.Tensor]) -> list[torch.Tensor]:
+        return [network(pixels) for network, pixels in zip(networks, inputs)]
+
+    seconds = []
+    with tempfile.TemporaryDirectory() as scratch:
+        # The folder's name seeds the photos, so they are new to the cache on every run.
+        for path in write_photos(scratch, 1, WARM_UP + CALLS, (500, 375)):
+            inputs = [torch.tensor(render(Image.open(path), backbone.view))[None] for backbone in model.backbones_]
+            seconds.append([timed(partial(model.predict, [path]))[0], timed(partial(forward, inputs))[0]])
+    print(*np.mean(seconds[WARM_UP:], 0))
+
+
+if __name__ == "__main__":
+    main()

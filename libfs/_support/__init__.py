@@ -1,0 +1,1 @@
+"""Helpers with nothing of few-shot learning in them."""

@@ -1,0 +1,1 @@
+"""A table of images to rows of features, through the cache and a runner."""
