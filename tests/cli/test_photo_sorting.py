@@ -14,11 +14,11 @@ from sklearn.neighbors import KNeighborsClassifier
 import libfs
 from libfs.cache.shards import key_array
 from libfs.data import images
+from libfs.data import labels as label_limits
 from libfs.extractors.naming import describe
 from libfs.features.passes import Settings
 from libfs.features.stored import write_features
 from libfs.heads.calibration import assign_folds, inseparable_units
-from libfs.model import labels as label_limits
 from libfs.model.examples import LabelledImages
 from tests.making import COLOURS, picture, write_classes
 
