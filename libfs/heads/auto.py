@@ -151,7 +151,7 @@ class Auto(Head):
             support.new_tensor([self.alpha, 12 + 4 * math.log(targets.shape[-1])]).log().expand(*prior.shape[:-1], 2)
         )
         settings = torch.cat([first, torch.where(varies, prior, -50)], -1)
-        if self.steps and (targets.sum(-2) > 1).any():
+        if self.steps and support.shape[-2] > targets.shape[-1]:  # some class has an example to spare
             sample, labels = _tuning_sample(support, targets)
             grams = torch.stack([inner(part, part) for part in _parts(sample - mean, blocks)], -3)
             settings = tune(grams * inverse_variance[..., None, None], labels, settings, self.steps, self.shrinkage)
@@ -162,7 +162,8 @@ class Auto(Head):
             settings[..., 2:].softmax(-1),
         )
         widths = torch.tensor([block.width for block in blocks], device=support.device)
-        scales = (block_shares * inverse_variance).sqrt().repeat_interleave(widths, -1)[..., None, :]
+        block_scales = (block_shares * inverse_variance).sqrt()
+        scales = block_scales.repeat_interleave(widths, -1, output_size=support.shape[-1])[..., None, :]
         weights = ridge.solve(embed(support, mean, scales), codes_for(targets), row_penalties(targets, penalty))
         kept = slice(None if support.shape[-2] <= MOST_KEPT_EXAMPLES else 0)
         return AutoState(

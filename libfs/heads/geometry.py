@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -81,6 +82,30 @@ def row_weights(targets: Tensor) -> Tensor:
 def content_hashes(rows: Iterable[np.ndarray], seed: int = 0) -> np.ndarray:
     """A number per row by which to order rows, so that the order in which they came decides nothing."""
     return np.array([zlib.crc32(row.astype(np.float32).data, seed) for row in rows])
+
+
+def content_keys(rows: Tensor) -> Tensor:
+    """A number [..., n] for each row [..., n, d] that changes as little as the row does.
+
+    It is the row's projection on a fixed, irregular direction. A plain sum would not do: the sums of histograms
+    and of centred features are all equal, and rounding would be all that tells them apart.
+    """
+    direction = torch.from_numpy(_fixed_direction(rows.shape[-1]))
+    return rows @ direction.to(rows)
+
+
+def content_order(rows: Tensor) -> Tensor:
+    """The positions [..., n] that sort rows [..., n, d] by `content_keys`, whatever order they came in.
+
+    Rounding can at most swap neighbours whose keys nearly tie. Among hundreds of rows, some pair always does.
+    """
+    return content_keys(rows).argsort(dim=-1, stable=True)
+
+
+@lru_cache(maxsize=64)
+def _fixed_direction(width: int) -> np.ndarray:
+    """Unlike its newer generators, NumPy's `RandomState` gives the same numbers in every version."""
+    return np.random.RandomState(0).standard_normal(width)
 
 
 def unit_blocks(rows: Tensor, blocks: Sequence[Block]) -> Tensor:
