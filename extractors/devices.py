@@ -2,6 +2,7 @@
 
 import torch
 
+from libfs._support.onednn import has_fast_bfloat16
 from libfs.errors import LibfsError, unknown_name
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
@@ -45,6 +46,4 @@ def choose_precision(name: str, device: torch.device) -> str:
     if device.type == "cuda":
         with torch.cuda.device(device):
             return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
-    capabilities = torch.cpu.get_capabilities()
-    native = any(capabilities.get(flag) for flag in ("avx512_bf16", "amx_bf16", "bf16"))
-    return "bfloat16" if device.type == "cpu" and native else "float32"
+    return "bfloat16" if device.type == "cpu" and has_fast_bfloat16() else "float32"

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from libfs._support.streams import HAS_ONEDNN
+from libfs._support import onednn
 
 Step = Callable[[Tensor], Tensor]
 
@@ -26,12 +26,7 @@ class Target:
 
     @property
     def onednn(self) -> bool:
-        return (
-            HAS_ONEDNN
-            and self.device.type == "cpu"
-            and self.dtype != torch.float16
-            and (self.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
-        )
+        return self.device.type == "cpu" and onednn.has_onednn(self.dtype)
 
     def put(self, tensor: Tensor) -> Tensor:
         return tensor.to(self.device, self.dtype)
@@ -47,7 +42,8 @@ class Conv:
     def __init__(
         self, weight: Tensor, bias: Tensor, target: Target, activation: str = "none", stride: int = 1, groups: int = 1
     ) -> None:
-        self.geometry = ((weight.shape[-1] // 2,) * 2, (stride, stride), (1, 1), groups)
+        padding = weight.shape[-1] // 2
+        self.geometry = onednn.Geometry((padding, padding), (stride, stride), groups=groups)
         self.activation = activation
         self.onednn = target.onednn
         self.bias = target.keep(bias)
@@ -61,12 +57,10 @@ class Conv:
             y = F.conv2d(x, self.weight, self.bias, stride, padding, dilation, groups)
             return _ACTIVATIONS[self.activation](y if residual is None else y.add_(residual))
         if self.packed is None:  # the best weight layout depends on the input's shape
-            self.packed = torch.ops.mkldnn._reorder_convolution_weight(self.weight, *self.geometry, x.shape)
-        arguments = (x, self.packed, self.bias, *self.geometry)
+            self.packed = onednn.pack_convolution(self.weight, self.geometry, x.shape)
         if residual is None:
-            return torch.ops.mkldnn._convolution_pointwise.default(*arguments, self.activation, [], "")
-        activation = None if self.activation == "none" else self.activation
-        return torch.ops.mkldnn._convolution_pointwise_.binary(residual, *arguments, "add", 1.0, activation, [], "")
+            return onednn.convolve(x, self.packed, self.bias, self.geometry, self.activation)
+        return onednn.convolve_onto(residual, x, self.packed, self.bias, self.geometry, self.activation)
 
 
 def rectifier(scale: Tensor, shift: Tensor, target: Target) -> Step:
@@ -85,15 +79,15 @@ class Linear:
         self.onednn = target.onednn
         self.weight, self.bias = target.keep(weight), target.keep(bias)
         if self.onednn:
-            self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, 1024)
+            self.weight = onednn.pack_linear(self.weight)
 
     def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         if not self.onednn:
             y = F.linear(x, self.weight, self.bias)
             return _ACTIVATIONS[self.activation](y) if residual is None else residual + y
         if residual is None:
-            return torch.ops.mkldnn._linear_pointwise.default(x, self.weight, self.bias, self.activation, [], "none")
-        return torch.ops.mkldnn._linear_pointwise.binary(x, residual, self.weight, self.bias, "add")
+            return onednn.linear(x, self.weight, self.bias, self.activation)
+        return onednn.linear_plus(residual, x, self.weight, self.bias)
 
 
 def max_pool(x: Tensor) -> Tensor:

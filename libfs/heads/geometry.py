@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from libfs._support.streams import HAS_ONEDNN
+from libfs._support import onednn
 from libfs.blocks import Block, block_slices
 
 TINY = 1e-12
@@ -39,19 +39,19 @@ def inner(rows: Tensor, others: Tensor) -> Tensor:
         return rows @ others.mT
     others = others.contiguous()  # on a slice of columns, oneDNN falls back to code that is 1,000 times slower
     pairs = zip(rows.reshape(-1, *rows.shape[-2:]), others.reshape(-1, *others.shape[-2:]))
-    products = [torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "") for left, right in pairs]
+    products = [onednn.linear(left, right) for left, right in pairs]
     return (products[0] if len(products) == 1 else torch.stack(products)).reshape(*rows.shape[:-1], -1)
 
 
 def _suits_onednn(rows: Tensor, others: Tensor) -> bool:
     """On AMD processors, oneDNN does large products at over twice the speed of torch's usual library."""
     return (
-        HAS_ONEDNN
-        and rows.is_cpu
+        rows.is_cpu
         and rows.dtype == others.dtype == torch.float32
         and rows.shape[:-2] == others.shape[:-2]
         and rows.shape[-2] * others.shape[-2] * rows.shape[-1] >= 2_000_000
         and not (rows.requires_grad or others.requires_grad)
+        and onednn.has_onednn()
     )
 
 

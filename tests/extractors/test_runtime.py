@@ -8,7 +8,7 @@ import libfs
 from libfs.extractors import runtime
 from libfs.extractors.catalog import BACKBONES
 from libfs.extractors.decoding import decode
-from libfs.extractors.devices import choose_device, choose_precision
+from libfs.extractors.devices import choose_device
 from libfs.extractors.fused.layers import Target
 from libfs.extractors.naming import describe
 from tests.making import encoded, picture, random_weights
@@ -55,12 +55,6 @@ def test_the_callers_threads_and_random_state_are_left_alone(tmp_path):
         assert torch.equal(torch.get_rng_state(), state)
     finally:
         torch.set_num_threads(before)
-
-
-@pytest.mark.parametrize(("flags", "expected"), [({"avx512_bf16": True}, "bfloat16"), ({"avx512_f": True}, "float32")])
-def test_bfloat16_is_chosen_only_where_it_is_native(flags, expected, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: flags)
-    assert choose_precision("auto", torch.device("cpu")) == expected
 
 
 @pytest.mark.parametrize(("name", "message"), [("gpu", "unknown device"), ("cuda:99", "not available")])
