@@ -11,7 +11,7 @@ from typing import Any
 from PIL import Image
 
 from libfs.errors import LibfsError, UnreadableImageError
-from libfs.extractors.decoding import MAX_FILE_BYTES, to_rgb
+from libfs.extractors.decoding import MAX_FILE_BYTES, decode
 
 # File systems keep coarse times, so a file this new could change again under the same ones.
 _SETTLED_NANOSECONDS = 2_000_000_000
@@ -54,7 +54,7 @@ def read(image: ImageInput) -> tuple[bytes, bytes | Image.Image]:
         if isinstance(image, str):
             data = _read_file(image)
             return hashlib.sha256(data).digest(), data
-        pixels = to_rgb(image.load() if isinstance(image, LazyImage) else image)
+        pixels = decode(image.load() if isinstance(image, LazyImage) else image)
     except (OSError, ValueError) as error:
         raise UnreadableImageError(getattr(error, "strerror", None) or str(error)) from error
     if not pixels.width or not pixels.height:

@@ -5,7 +5,7 @@ from torchvision import transforms
 
 from libfs.errors import UnreadableImageError
 from libfs.extractors.backbone import View
-from libfs.extractors.decoding import decode, render, to_rgb
+from libfs.extractors.decoding import decode, render
 from tests.making import encoded, picture
 
 
@@ -102,7 +102,7 @@ def test_bad_bytes_give_the_reason(data, reason):
 def test_the_callers_image_is_left_alone():
     image = picture()
     image.getexif()[0x0112] = 6
-    assert to_rgb(image).size == (48, 64)
+    assert decode(image).size == (48, 64)
     assert image.size == (64, 48)
 
 

@@ -1,0 +1,52 @@
+"""16-bit PNG, of whose colours Pillow keeps the high byte alone, and a PNG's metadata."""
+
+import struct
+
+import numpy as np
+from PIL import Image
+
+from libfs.extractors.decoding import in_memory, pillow
+from libfs.extractors.decoding.raster import Alpha, Raster, split
+from libfs.extractors.decoding.traits import Kind
+
+_SIGNATURE_BYTES = 8
+_BIT_DEPTH = slice(24, 25)
+_METADATA_CHUNKS = (b"IHDR", b"eXIf", b"tEXt", b"zTXt", b"iTXt")
+_NO_PIXELS = b"\0\0\0\0IDAT"
+
+
+def describe(data: bytes) -> Raster | None:
+    """None for 8 bits or fewer."""
+    if data[_BIT_DEPTH] != b"\x10":
+        return None
+    image = pillow.open_file(data)
+    if grey := in_memory.describe_image(image):
+        return grey
+    alpha = Alpha.MARKED if image.has_transparency_data else Alpha.NONE
+
+    def read() -> list[np.ndarray]:
+        import imagecodecs
+
+        return split(imagecodecs.png_decode(data), alpha)
+
+    return Raster(image.size, Kind.INTEGER, read, alpha=alpha, orientation=pillow.orientation_of(open_metadata(data)))
+
+
+def open_metadata(data: bytes) -> Image.Image:
+    """The file without its pixels. Pillow finds an orientation that follows the pixels only by decoding them."""
+    chunks = [data[:_SIGNATURE_BYTES]]
+    start = _SIGNATURE_BYTES
+    while start + 8 <= len(data):
+        length, name = struct.unpack_from(">I4s", data, start)
+        end = start + length + 12
+        if name == b"IEND" or end > len(data):
+            break
+        if name in _METADATA_CHUNKS:
+            chunks.append(data[start:end])
+        start = end
+    return pillow.open_file(b"".join(chunks) + _NO_PIXELS)
+
+
+def is_animated(data: bytes) -> bool:
+    """Whether an animation's control chunk seems to precede the pixels."""
+    return data.find(b"acTL", 0, data.find(b"IDAT")) >= 0
