@@ -82,6 +82,7 @@ def _from_timm(name: str) -> Backbone:
         interpolation=config["interpolation"],
         mean=tuple(config["mean"]),
         std=tuple(config["std"]),
+        crop_mode=config["crop_mode"],
     )
     width = getattr(model, "head_hidden_size", None) or model.num_features
     return Backbone(name, name, view, (Output(width, nonnegative=False),))

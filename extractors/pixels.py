@@ -8,7 +8,8 @@ from PIL import Image
 
 from libfs.errors import UnreadableImageError
 from libfs.extractors.backbone import Backbone, View
-from libfs.extractors.decoding import decode, render
+from libfs.extractors.decoding import decode
+from libfs.extractors.rendering import render
 
 
 class Job(NamedTuple):

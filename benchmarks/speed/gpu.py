@@ -24,10 +24,11 @@ from benchmarks.common.measuring import hardware, publish, timed
 from benchmarks.speed import training as train_speed
 from benchmarks.speed.extraction import least_cosine
 from libfs.extractors.catalog import LIBRARIES
-from libfs.extractors.decoding import decode, render
+from libfs.extractors.decoding import decode
 from libfs.extractors.fused.layers import Target
 from libfs.extractors.naming import describe
 from libfs.extractors.network import shared_network
+from libfs.extractors.rendering import render
 
 Row = list[str]
 

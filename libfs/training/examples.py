@@ -16,9 +16,10 @@ from libfs.data.tally import Tally
 from libfs.episodes.samplers import Classes
 from libfs.errors import LibfsError, UnreadableImageError
 from libfs.extractors.backbone import Backbone, blocks_of
-from libfs.extractors.decoding import decode, render
+from libfs.extractors.decoding import decode
 from libfs.extractors.fused.layers import Target
 from libfs.extractors.network import Network
+from libfs.extractors.rendering import render
 from libfs.features.passes import Settings
 from libfs.features.rows import load_labelled
 from libfs.heads.geometry import balance_blocks

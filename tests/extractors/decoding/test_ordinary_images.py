@@ -1,11 +1,9 @@
 import numpy as np
 import pytest
 from PIL import Image, ImageCms
-from torchvision import transforms
 
 from libfs.errors import UnreadableImageError
-from libfs.extractors.backbone import View
-from libfs.extractors.decoding import decode, render
+from libfs.extractors.decoding import decode
 from tests.making import encoded, picture
 
 
@@ -104,15 +102,3 @@ def test_the_callers_image_is_left_alone():
     image.getexif()[0x0112] = 6
     assert decode(image).size == (48, 64)
     assert image.size == (64, 48)
-
-
-@pytest.mark.parametrize("size", [(348, 464), (500, 375), (32, 32), (257, 1001), (256, 256)])
-@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
-def test_rendering_matches_torchvision(size, interpolation):
-    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size, 3), dtype=np.uint8))
-    resize = transforms.Resize(256, transforms.InterpolationMode(interpolation))
-    assert np.array_equal(transforms.CenterCrop(224)(resize(image)), render(image, View(interpolation=interpolation)))
-
-
-def test_a_thin_strip_renders():
-    assert (render(Image.new("RGB", (60000, 1), (9, 9, 9)), View()) == 9).all()
