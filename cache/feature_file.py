@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 import h5py
 import numpy as np
 
-from libfs._support.atomic import atomic_write
+from libfs._support.outputs import OutputKind, naming_output, write_output
 from libfs.cache.shards import HDF5_VERSIONS, key_array
 from libfs.errors import LibfsError
 
@@ -63,6 +63,21 @@ def is_hdf5(path: Path) -> bool:
         return file.read(len(_SIGNATURE)) == _SIGNATURE
 
 
+def _is_feature_file(path: Path) -> bool:
+    try:
+        with _opened(path) as file:
+            return _has_format(file)
+    except LibfsError:
+        return False
+
+
+def _has_format(file: h5py.File) -> bool:
+    return str(file.attrs.get("format")) == str(np.bytes_(FORMAT))
+
+
+FEATURE_FILE = OutputKind("a feature file", _is_feature_file)
+
+
 def write_feature_file(
     path: str | os.PathLike[str], batches: Iterable[Rows], metadata: dict[str, Any], attachments: Mapping[str, bytes]
 ) -> int:
@@ -71,8 +86,8 @@ def write_feature_file(
     labels: list[str] = []
     keys: list[bytes] = []
     digest = hashlib.sha256()
-    with atomic_write(path) as target:
-        guarded = _DeferredErrors(target)
+    with write_output(path, FEATURE_FILE) as target:
+        guarded = _DeferredErrors(target, path)
         try:
             with h5py.File(guarded, "w", libver=HDF5_VERSIONS) as file:
                 for batch in batches:
@@ -107,7 +122,7 @@ def open_feature_file(path: str | os.PathLike[str]) -> FeatureFile:
     if not is_hdf5(path):
         raise foreign
     with _opened(path) as file:
-        if str(file.attrs.get("format")) != str(np.bytes_(FORMAT)):
+        if not _has_format(file):
             raise foreign
         if (version := int(file.attrs["format_version"])) > FORMAT_VERSION:
             raise LibfsError(f"{path} has format version {version}, from a newer libfs. Upgrade libfs to read it.")
@@ -128,7 +143,8 @@ def open_feature_file(path: str | os.PathLike[str]) -> FeatureFile:
 class _DeferredErrors(io.RawIOBase):
     """HDF5 crashes the process after a failed write, so it is never told of one."""
 
-    def __init__(self, file: BinaryIO) -> None:
+    def __init__(self, file: BinaryIO, path: str | os.PathLike[str]) -> None:
+        self.path = path
         self.file = open(file.fileno(), "r+b", buffering=0, closefd=False)  # noqa: SIM115
         self.error: OSError | None = None
 
@@ -156,7 +172,8 @@ class _DeferredErrors(io.RawIOBase):
 
     def raise_error(self) -> None:
         if self.error:
-            raise self.error
+            with naming_output(self.path):
+                raise self.error
 
 
 def _append(file: h5py.File, rows: np.ndarray) -> None:

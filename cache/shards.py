@@ -11,7 +11,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from libfs._support.atomic import write_bytes
+from libfs._support.outputs import NEW_FILE, write_bytes
 
 FORMAT_VERSION = 1
 KEY_BYTES = 32
@@ -44,7 +44,7 @@ def write_shard(folder: Path, keys: np.ndarray, rows: np.ndarray, description: s
             chunk = min(len(data), max(1, _CHUNK_BYTES // data[0].nbytes))
             file.create_dataset(name, data=data, chunks=(chunk, *data.shape[1:]), fletcher32=True)
     path = folder / f"shard-{uuid.uuid4().hex}.h5"
-    write_bytes(path, buffer.getbuffer())
+    write_bytes(path, NEW_FILE, buffer.getbuffer())
     return path
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from platformdirs import user_cache_path
 
-from libfs._support.atomic import TEMPORARY_SUFFIX
+from libfs._support.outputs import TEMPORARY_SUFFIX
 from libfs.cache import shards
 from libfs.cache.shards import key_array
 from libfs.errors import LibfsError, LibfsWarning

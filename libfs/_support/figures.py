@@ -3,27 +3,32 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
-import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
-from libfs._support.atomic import atomic_write
-from libfs.errors import LibfsError
+from libfs._support.outputs import write_output
+from libfs._support.plot_files import CREATOR, DPI, PLOT, plot_format
 
-
-def plot_format(path: str | os.PathLike[str]) -> str:
-    if (kind := Path(path).suffix.lower()[1:]) not in ("png", "svg", "pdf"):
-        raise LibfsError(f"cannot draw to {path}: its name must end in .png, .svg or .pdf.")
-    return kind
+_LARGEST_FONT = 9
 
 
 @contextmanager
 def drawing(path: str | os.PathLike[str], width: float, height: float) -> Iterator[Figure]:
-    """A figure that is saved when the block ends. Names on it stay text, dollar signs included."""
-    style = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
-    with matplotlib.rc_context(style):  # type: ignore[arg-type]
-        figure = Figure((width, height), dpi=110, layout="constrained")
+    """A figure of that many inches, which is saved when the block ends. Names on it stay text, dollar signs too."""
+    file_format = plot_format(path)
+    with write_output(path, PLOT) as file:
+        figure = Figure((width, height), dpi=DPI, layout="constrained")
         yield figure
-        with atomic_write(path) as file:
-            figure.savefig(file, format=plot_format(path))
+        _apply_style(figure)
+        figure.savefig(file, format=file_format, metadata={"Creator": CREATOR})
+
+
+def _apply_style(figure: Figure) -> None:
+    """Part by part, because Matplotlib's settings are shared with every other thread, even inside `rc_context`."""
+    for axes in figure.axes:
+        for side in ("top", "right"):
+            axes.spines[side].set_visible(False)
+    for text in figure.findobj(Text):
+        text.set_parse_math(False)
+        text.set_fontsize(min(float(text.get_fontsize()), _LARGEST_FONT))

@@ -1,50 +1,62 @@
 """A small table, written as plain text, CSV, Markdown or LaTeX. Cells stay text in each."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"}
-_LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
+_NUMBER = re.compile(r"[-+\d.,± ×%]*")
+# Control characters are spelled out, as in `\t`, since they would break a row or its alignment.
+_CONTROL_ESCAPES = {code: ascii(chr(code))[1:-1] for code in (*range(0x20), *range(0x7F, 0xA0))} | {ord("\n"): " "}
+_MARKDOWN_ESCAPES = {ord(character): f"\\{character}" for character in "\\|`*_<>[]&"}
+# tabulate's own rules for LaTeX leave `±`, `|` and square brackets as they are.
+_LATEX_ESCAPES = {ord(character): f"\\{character}" for character in "&%$#_{}"} | {
+    ord("\\"): r"\textbackslash{}",
+    ord("~"): r"\textasciitilde{}",
+    ord("^"): r"\textasciicircum{}",
+    ord("<"): r"\textless{}",
+    ord(">"): r"\textgreater{}",
+    ord("|"): r"\textbar{}",
+    ord("±"): r"$\pm$",
+    ord("["): "{[}",
+    ord("]"): "{]}",
+}
 
 
 class Table(NamedTuple):
+    """No cell is cut, wrapped or read as a number, so `007` and `1.50` stay as they are."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[object]]
 
     def to_text(self) -> str:
-        """No cell is cut or wrapped."""
-        from rich.cells import cell_len
+        return self._laid_out("plain", {})
 
-        columns = []
-        for column, numeric in zip(zip(*self._cells()), self._numeric()):
-            width = max(map(cell_len, column))
-            gaps = (" " * (width - cell_len(cell)) for cell in column)
-            columns.append([gap + cell if numeric else cell + gap for cell, gap in zip(column, gaps)])
-        return "\n".join("  ".join(row).rstrip() for row in zip(*columns))
+    def to_markdown(self) -> str:
+        return self._laid_out("pipe", _MARKDOWN_ESCAPES) + "\n"
+
+    def to_latex(self) -> str:
+        return self._laid_out("latex_raw", _LATEX_ESCAPES) + "\n"
 
     def to_csv(self) -> str:
         from libfs._support.spreadsheets import to_csv
 
         return to_csv([self.header, *self.rows]).decode("utf-8", "surrogateescape")
 
-    def to_markdown(self) -> str:
-        header, *rows = ([re.sub(r"[\\|`*_<>\[\]&]", r"\\\g<0>", cell) for cell in row] for row in self._cells())
-        rule = ["---:" if numeric else "---" for numeric in self._numeric()]
-        return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
+    def _laid_out(self, table_format: str, escapes: Mapping[int, str]) -> str:
+        from tabulate import tabulate
 
-    def to_latex(self) -> str:
-        header, *rows = (
-            " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\" for row in self._cells()
+        def texts(row: Sequence[object]) -> list[str]:
+            return [str(cell).translate(_CONTROL_ESCAPES).translate(escapes) for cell in row]
+
+        return tabulate(
+            [texts(row) for row in self.rows],
+            texts(self.header),
+            table_format,
+            disable_numparse=True,
+            preserve_whitespace=True,
+            colalign=[_alignment(column) for column in zip(*self.rows)],
         )
-        alignment = "".join("r" if numeric else "l" for numeric in self._numeric())
-        return "\n".join(
-            [rf"\begin{{tabular}}{{{alignment}}}", r"\hline", header, r"\hline", *rows, r"\hline", "\\end{tabular}\n"]
-        )
 
-    def _cells(self) -> list[list[str]]:
-        return [[str(cell).replace("\n", " ") for cell in row] for row in (self.header, *self.rows)]
 
-    def _numeric(self) -> list[bool]:
-        return [all(re.fullmatch(r"[-+\d.,± ×%]*", cell) for cell in column[1:]) for column in zip(*self._cells())]
+def _alignment(column: Sequence[object]) -> str:
+    return "right" if all(_NUMBER.fullmatch(str(cell)) for cell in column) else "left"

@@ -51,7 +51,8 @@ def benchmark(
     from libfs.experiments.benchmarking import name_heads, score
     from libfs.experiments.learners import Entrants
 
-    options.check_outputs([json_file, csv_file, markdown, latex], [source, classes, *(learners or ())])
+    reports = experiments.report_outputs(json_file, csv_file, markdown, latex)
+    options.check_outputs(reports, [source, classes, *(learners or ())])
     if sampler and (ways or shots):
         raise LibfsError("--sampler draws its own ways and shots. Leave out --ways and --shots.")
     protocol = Protocol(ways or 5, shots or 1, queries, episodes, seed, dirichlet, sampler)

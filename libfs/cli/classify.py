@@ -30,13 +30,14 @@ def extract(
 
     Example: libfs extract birds/ --backbone resnet50 -o birds.h5
     """
+    from libfs.cache.feature_file import FEATURE_FILE
     from libfs.data.inputs import read_sources
     from libfs.features.rows import choose_backbones, stream_rows
     from libfs.features.stored import write_features
 
     if output is None and not settings.cache:
         raise LibfsError("with --no-cache and no -o, the features would go nowhere.")
-    options.check_outputs([output], sources, "a feature file")
+    options.check_outputs([(output, FEATURE_FILE)], sources)
     opened = read_sources(sources)
     chosen = choose_backbones(options.backbone_names(library, backbones), opened)
     if not draft:
@@ -75,8 +76,9 @@ def fit(
     """
     from libfs import FewShotClassifier
     from libfs.data.inputs import read_sources
+    from libfs.model.file import MODEL_FILE
 
-    options.check_outputs([output], [*sources, learner], "a model")
+    options.check_outputs([(output, MODEL_FILE.output_kind)], [*sources, learner])
     opened = [source.trusted() if trust_predictions else source for source in read_sources(sources)]
     names, head_params = options.backbone_names(library, backbones), options.parse_parameters(parameters)
     model = FewShotClassifier(names or "default", head, ensemble, head_params, seed, learner, **asdict(settings))
@@ -112,14 +114,13 @@ def predict(
 
     Example: libfs predict species.model card07/ --unknown -o out.csv
     """
-    from libfs.labelling.records import save_records
-    from libfs.labelling.sorting import sorting
+    from libfs.labelling.records import PREDICTIONS, save_records
+    from libfs.labelling.sorting import check_sorting_folder, sorting
 
-    options.check_outputs([output], [model_file, *sources])
+    options.check_outputs([(output, PREDICTIONS)], [model_file, *sources])
     folders = [(folder, link) for folder, link in ((copy_to, False), (link_to, True)) if folder]
     for folder, _ in folders:
-        if inside := next((s for s in sources if folder.resolve().is_relative_to(Path(s).resolve())), None):
-            raise LibfsError(f"{folder} lies in the source {inside}, where a rerun would find each image twice.")
+        check_sorting_folder(folder, sources)
     model = options.load_model(model_file, settings, transductive)
     labelled: Counter[bool] = Counter()
 

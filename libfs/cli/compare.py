@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
+from libfs._support.plot_files import PLOT, plot_format
+from libfs._support.report_files import ANALYSIS_JSON, ANALYSIS_MARKDOWN
 from libfs.cli import experiments, options
 from libfs.cli.output import say, show, write_text
 
@@ -42,7 +44,6 @@ def compare(
 
     Example: libfs compare birds/ flowers/ --library paper --against bit --plot compare.png
     """
-    from libfs._support.figures import plot_format
     from libfs.data.tally import Tally
     from libfs.episodes.protocol import Protocol
     from libfs.episodes.selection import select_source
@@ -51,7 +52,8 @@ def compare(
     from libfs.extractors.naming import describe
     from libfs.features.rows import choose_backbones
 
-    options.check_outputs([json_file, csv_file, markdown, latex, plot], [*sources, classes, *(learners or ())])
+    reports = experiments.report_outputs(json_file, csv_file, markdown, latex)
+    options.check_outputs([*reports, (plot, PLOT)], [*sources, classes, *(learners or ())])
     if plot:
         plot_format(plot)
     opened = [select_source(source, classes) for source in sources]
@@ -107,11 +109,12 @@ def analyze(
 
     Example: libfs analyze birds/ flowers/ --library paper --plot analysis.png
     """
-    from libfs._support.figures import plot_format
     from libfs.episodes.selection import select_source
     from libfs.experiments import analysis, plots
 
-    options.check_outputs([json_file, markdown, plot], [*sources, classes])
+    options.check_outputs(
+        [(json_file, ANALYSIS_JSON), (markdown, ANALYSIS_MARKDOWN), (plot, PLOT)], [*sources, classes]
+    )
     if plot:
         plot_format(plot)
     opened = [select_source(source, classes) for source in sources]
@@ -127,7 +130,7 @@ def analyze(
         settings=settings,
     )
     show(repr(found))
-    write_text(json_file, found.to_json)
-    write_text(markdown, found.to_markdown)
+    write_text(json_file, ANALYSIS_JSON, found.to_json)
+    write_text(markdown, ANALYSIS_MARKDOWN, found.to_markdown)
     if plot:
         plots.plot_analysis(found, plot)

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from libfs._support.outputs import OutputKind
+from libfs._support.report_files import RESULTS_CSV, RESULTS_JSON, RESULTS_LATEX, RESULTS_MARKDOWN
 from libfs.cli.output import show, tallied, write_text
 from libfs.errors import LibfsError
 
@@ -66,14 +68,20 @@ def gather_all(
     ]
 
 
+def report_outputs(
+    json_file: Path | None, csv_file: Path | None, markdown: Path | None, latex: Path | None
+) -> list[tuple[Path | None, OutputKind]]:
+    return [(json_file, RESULTS_JSON), (csv_file, RESULTS_CSV), (markdown, RESULTS_MARKDOWN), (latex, RESULTS_LATEX)]
+
+
 def publish(
     report: "Report", json_file: Path | None, csv_file: Path | None, markdown: Path | None, latex: Path | None
 ) -> None:
     show(report.table().to_text())
-    write_text(json_file, report.to_json)
-    write_text(csv_file, report.to_csv)
-    write_text(markdown, report.to_markdown)
-    write_text(latex, report.to_latex)
+    write_text(json_file, RESULTS_JSON, report.to_json)
+    write_text(csv_file, RESULTS_CSV, report.to_csv)
+    write_text(markdown, RESULTS_MARKDOWN, report.to_markdown)
+    write_text(latex, RESULTS_LATEX, report.to_latex)
 
 
 def _short_name(source: "Source") -> str:

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from libfs._support.plot_files import PLOT, plot_format
+from libfs._support.report_files import CONFUSION_CSV, EVALUATION_JSON
 from libfs.cli import options
 from libfs.cli.output import say, show, tallied, write_text
 
@@ -34,9 +36,10 @@ def evaluate(
     from libfs.data.inputs import read_source
     from libfs.model import evaluation
 
-    options.check_outputs([plot, confusion, json_file], [model_file, source])
+    options.check_outputs(
+        [(plot, PLOT), (confusion, CONFUSION_CSV), (json_file, EVALUATION_JSON)], [model_file, source]
+    )
     if plot:
-        from libfs._support.figures import plot_format
         from libfs.model.plots import plot_evaluation
 
         plot_format(plot)
@@ -45,8 +48,8 @@ def evaluate(
         opened = opened.trusted() if trust_predictions else opened
         found = evaluation.evaluate(model, opened, cv=folds if cv else None, group_by=group_by, tally=tally)
     show(repr(found))
-    write_text(json_file, found.to_json)
-    write_text(confusion, lambda: found.confusion_table().to_csv())
+    write_text(json_file, EVALUATION_JSON, found.to_json)
+    write_text(confusion, CONFUSION_CSV, lambda: found.confusion_table().to_csv())
     if plot:
         plot_evaluation(found, plot)
 
@@ -60,9 +63,10 @@ def review(
 
     Example: libfs review out.csv -o review.html
     """
+    from libfs.labelling.review import REVIEW_PAGE
     from libfs.labelling.review import review as write_page
 
-    options.check_outputs([output], [predictions])
+    options.check_outputs([(output, REVIEW_PAGE)], [predictions])
     page = write_page(predictions, output, limit=limit, progress=True)
     if page.missing:
         say(f"{len(page.missing):,} images have no thumbnail because they cannot be read, such as {page.missing[0]}.")
@@ -83,10 +87,10 @@ def suggest(
     Example: libfs suggest species.model card07/ -n 30 -o todo.csv
     """
     from libfs.labelling import suggestions
-    from libfs.labelling.records import save_records
+    from libfs.labelling.records import SUGGESTIONS, save_records
     from libfs.model.classifier import load
 
-    options.check_outputs([output], [model_file, *sources])
+    options.check_outputs([(output, SUGGESTIONS)], [model_file, *sources])
     model = load(model_file, **asdict(settings))
     with tallied() as tally:
         written = save_records(suggestions.suggest(model, sources, count, tally=tally), output, bom=bom)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from libfs._support.atomic import check_output
+from libfs._support.outputs import OutputKind, check_output
 from libfs._support.startup import quick_imports
 from libfs.errors import LibfsError
 from libfs.extractors.catalog import LIBRARIES
@@ -132,15 +132,13 @@ def load_model(path: Path, settings: "Settings", transductive: bool) -> "FewShot
     return model
 
 
-def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[str | Path | None], kind: str | None = None) -> None:
+def check_outputs(outputs: Sequence[tuple[Path | None, OutputKind]], inputs: Sequence[str | Path | None]) -> None:
     """Refuse, before the long work, an output that cannot be written or that would replace something of value."""
-    from libfs._support.overwriting import check_replaceable, check_uncorrected
-
     taken = {Path(path).resolve() for path in inputs if path}
-    for output in filter(None, outputs):
-        check_output(output)
-        if output.resolve() in taken and not output.is_char_device():
+    for output, kind in outputs:
+        if output is None:
+            continue
+        if output.resolve() in taken and not output.is_char_device() and not output.is_dir():
             raise LibfsError(f"this command already reads or writes {output}. Choose another name for the output.")
-        check_replaceable(output, kind)
-        check_uncorrected(output)
+        check_output(output, kind)
         taken.add(output.resolve())

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from libfs._support.atomic import write_bytes
+from libfs._support.outputs import OutputKind
+from libfs._support.report_files import write_report
 from libfs._support.tables import Table
 from libfs.data.tally import Tally
 
@@ -22,9 +23,9 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     show(Table(header, list(rows)).to_text())
 
 
-def write_text(path: Path | None, render: Callable[[], str]) -> None:
+def write_text(path: Path | None, kind: OutputKind, render: Callable[[], str]) -> None:
     if path:
-        write_bytes(path, render().encode("utf-8", "surrogateescape"))
+        write_report(path, kind, render())
 
 
 @contextmanager

@@ -56,14 +56,16 @@ def train(
 
     Example: libfs train birds/ --method protonet --backbone resnet18 --stages 1 --episodes 2000 -o birds.learner
     """
-    from libfs._support.figures import plot_format
+    from libfs._support.plot_files import PLOT, plot_format
     from libfs.data.tally import Tally
+    from libfs.extractors.trained import LEARNER_FILE
     from libfs.training.api import train as run
     from libfs.training.plots import plot_learning_curve
     from libfs.training.recipe import check_request
 
     weights = [name.rpartition("=")[2] for name in backbones or () if Path(name.rpartition("=")[2]).is_file()]
-    options.check_outputs([output, plot], [*sources, *(val_sources or ()), classes, val_classes, *weights])
+    outputs = [(output, LEARNER_FILE.output_kind), (plot, PLOT)]
+    options.check_outputs(outputs, [*sources, *(val_sources or ()), classes, val_classes, *weights])
     if plot:
         plot_format(plot)
     recipe: dict[str, Any] = {"ways": ways, "shots": shots, "queries": queries, "episodes": episodes, "epochs": epochs}

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from libfs import __version__
-from libfs._support.atomic import check_output
+from libfs._support.outputs import check_output
 from libfs._support.spreadsheets import path_from
 from libfs.blocks import Block
-from libfs.cache.feature_file import open_feature_file, write_feature_file
+from libfs.cache.feature_file import FEATURE_FILE, open_feature_file, write_feature_file
 from libfs.data import images
 from libfs.data.inputs import Source
 from libfs.data.tally import Tally
@@ -34,7 +34,7 @@ def read_features(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray,
 def write_features(
     path: Path, sources: Sequence[Source], backbones: Sequence[Backbone], settings: Settings, tally: Tally | None
 ) -> int:
-    check_output(path)
+    check_output(path, FEATURE_FILE)
     if any(backbone.is_pixels for backbone in backbones):
         raise LibfsError("this learner's features depend on the support set, so no feature file can hold them.")
     precisions = {

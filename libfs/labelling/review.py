@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 import jinja2
 
-from libfs._support.atomic import check_output, write_bytes
+from libfs._support.outputs import OutputKind, check_output, first_bytes, write_bytes
 from libfs._support.progress import Progress
 from libfs._support.spreadsheets import read_text, starts_with
 from libfs.data import images
@@ -44,6 +44,14 @@ class Page(NamedTuple):
     missing: list[str]
 
 
+def _is_review_page(path: Path) -> bool:
+    opening = first_bytes(path, 1024)
+    return opening.startswith(b"<!doctype html>") and b"<title>libfs review</title>" in opening
+
+
+REVIEW_PAGE = OutputKind("a review page", _is_review_page)
+
+
 def review(
     predictions: str | os.PathLike[str] | Iterable[dict[str, Any]],
     output: str | os.PathLike[str],
@@ -55,7 +63,7 @@ def review(
 
     Past `limit` images, it shows the least confident and a sample of each class.
     """
-    check_output(output)
+    check_output(output, REVIEW_PAGE)
     if limit < 1:
         raise LibfsError(f"the limit must be 1 or more, not {limit}.")
     rows = [
@@ -106,7 +114,9 @@ def review(
     assets = {
         kind: (files(__package__) / "review_page" / f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
     }
-    write_bytes(output, jinja2.Template(assets["html"], autoescape=True).render(data=data, **assets).encode())
+    write_bytes(
+        output, REVIEW_PAGE, jinja2.Template(assets["html"], autoescape=True).render(data=data, **assets).encode()
+    )
     return Page(len(chosen), len(rows), [path for path, thumbnail in thumbnails.items() if not thumbnail])
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from libfs._support.atomic import check_output
+from libfs._support.outputs import check_output
 from libfs._support.progress import Progress
 from libfs.data.inputs import Source
 from libfs.data.tally import Tally
@@ -23,7 +23,7 @@ from libfs.errors import LibfsWarning
 from libfs.extractors.backbone import Backbone
 from libfs.extractors.devices import choose_precision
 from libfs.extractors.naming import BackboneNames
-from libfs.extractors.trained import mark_of, marks_in
+from libfs.extractors.trained import LEARNER_FILE, mark_of, marks_in
 from libfs.features.passes import Settings
 from libfs.training import examples, loop, networks
 from libfs.training.batches import Batches, PretrainingBatches
@@ -68,7 +68,7 @@ def train(
     asked |= {"batch_size": settings.batch_size} if settings.batch_size is not None else {}
     check_request(method, asked)
     if output is not None:
-        check_output(output)
+        check_output(output, LEARNER_FILE.output_kind)
     device = head_device(settings.device)
     precision = choose_precision(settings.precision, device)
     training, validation = split(sources, classes, val_sources, val_classes)

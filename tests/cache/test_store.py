@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from libfs._support.atomic import TEMPORARY_SUFFIX
+from libfs._support.outputs import TEMPORARY_SUFFIX
 from libfs.cache import shards
 from libfs.cache.store import RowStore, open_store
 from libfs.errors import LibfsError, LibfsWarning

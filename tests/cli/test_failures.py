@@ -7,6 +7,7 @@ import struct
 import sys
 import time
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from tests.making import encoded, picture, write_classes
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs signals and resource limits")
 commands = pytest.importorskip("tests.commands")
+EARLIER_FEATURES = Path(__file__).parents[1] / "fixtures/v1/features.h5"
 COUNT = 200
 
 
@@ -80,14 +82,14 @@ def test_ctrl_c_and_kill_stop_cleanly_and_keep_finished_work(job, tiny, tmp_path
 
 @pytest.mark.parametrize("cached", [False, True])
 def test_a_write_limit_gives_one_message_and_spares_earlier_files(job, tiny, tmp_path, cached):
-    (tmp_path / "f.h5").write_text("earlier")
+    shutil.copy(EARLIER_FEATURES, tmp_path / "f.h5")
     where = ["--cache", tmp_path / "c"] if cached else ["--no-cache"]
     status, error = commands.finish(
         tmp_path / "log", "extract", job[0], *job[1], *where, "-o", tmp_path / "f.h5", file_limit=3000
     )
     assert (status, error.count("\n")) == (1, 1)
     assert "cannot write" in error and "File too large" in error
-    assert (tmp_path / "f.h5").read_text() == "earlier"
+    assert (tmp_path / "f.h5").read_bytes() == EARLIER_FEATURES.read_bytes()
     assert not list(tmp_path.rglob("*.libfs-tmp"))
 
 

@@ -53,7 +53,7 @@ def test_the_working_day(cli, model, card, tiny, tmp_path):
     (tmp_path / "todo.csv").write_text(
         "path;label\n" + "".join(f"{r['path']};{r['path'].split('/')[1]}\n" for r in todo)
     )
-    assert "is a label file" in cli("suggest", model, "card", "-o", "todo.csv", status=1).err
+    assert "would overwrite todo.csv" in cli("suggest", model, "card", "-o", "todo.csv", status=1).err
     assert "Images: 0 extracted" in cli("fit", "photos", "todo.csv", "-o", model, "--backbone", tiny[0]).err
     assert [row["label"] for row in cli("predict", model, "card/new").rows] == ["new"] * 4
 
@@ -270,11 +270,10 @@ def test_corrected_predictions_are_not_overwritten(cli, model, card, options, la
     command = ["predict", model, "card", "-o", "out.csv", *options.split()]
     cli(*command)
     cli(*command)
-    save(rows := read("out.csv"))
-    cli(*command)
+    rows = read("out.csv")
     rows[4]["label"] = rows[4].get(label, label)
     corrected = save(rows)
-    assert "holds corrected labels" in cli(*command, status=1).err
+    assert "would overwrite out.csv" in cli(*command, status=1).err
     assert Path("out.csv").read_bytes() == corrected
 
 
