@@ -98,12 +98,19 @@ def to_rgb(image: Image.Image) -> Image.Image:
 
 
 def orientation_of(image: Image.Image) -> int:
-    """The EXIF orientation, from 1 to 8, in the metadata that has been read so far."""
+    """The EXIF orientation, from 1 to 8."""
     with suppress(Exception):  # an image with damaged EXIF is read as stored
-        orientation = Image.Image.getexif(image).get(Tag.Orientation, 1)  # a PNG's own method decodes the pixels
+        orientation = image.getexif().get(Tag.Orientation, 1)
         if orientation in _TURNS:
             return orientation
     return 1
+
+
+def orientation_in(metadata: dict) -> int:
+    """The EXIF orientation in what would be an image's `info`."""
+    holder = Image.Image()
+    holder.info = metadata
+    return orientation_of(holder)
 
 
 def turn(image: Image.Image, orientation: int) -> Image.Image:
@@ -122,7 +129,7 @@ def turned_size(size: tuple[int, int], orientation: int) -> tuple[int, int]:
 
 
 def upright_size(image: Image.Image) -> tuple[int, int]:
-    """The size that `to_rgb` gives, without loading the pixels."""
+    """The size that `to_rgb` gives. Only a PNG has its pixels loaded for this."""
     if isinstance(image, TiffImagePlugin.TiffImageFile):  # reports its upright size from the start
         return image.size
     return turned_size(image.size, orientation_of(image))

@@ -3,9 +3,8 @@
 import struct
 
 import numpy as np
-from PIL import Image
 
-from libfs.extractors.decoding import in_memory, pillow
+from libfs.extractors.decoding import pillow
 from libfs.extractors.decoding.raster import Alpha, Raster, split
 from libfs.extractors.decoding.traits import Kind
 
@@ -20,8 +19,9 @@ def describe(data: bytes) -> Raster | None:
     if data[_BIT_DEPTH] != b"\x10":
         return None
     image = pillow.open_file(data)
-    if grey := in_memory.describe_image(image):
-        return grey
+    orientation = _orientation(data)
+    if image.mode.startswith("I"):
+        return Raster(image.size, Kind.INTEGER, lambda: [np.asarray(image)], orientation=orientation)
     alpha = Alpha.MARKED if image.has_transparency_data else Alpha.NONE
 
     def read() -> list[np.ndarray]:
@@ -29,11 +29,21 @@ def describe(data: bytes) -> Raster | None:
 
         return split(imagecodecs.png_decode(data), alpha)
 
-    return Raster(image.size, Kind.INTEGER, read, alpha=alpha, orientation=pillow.orientation_of(open_metadata(data)))
+    return Raster(image.size, Kind.INTEGER, read, alpha=alpha, orientation=orientation)
 
 
-def open_metadata(data: bytes) -> Image.Image:
-    """The file without its pixels. Pillow finds an orientation that follows the pixels only by decoding them."""
+def upright_size(data: bytes) -> tuple[int, int]:
+    """Width and height, without decoding the pixels."""
+    return pillow.turned_size(pillow.open_file(data).size, _orientation(data))
+
+
+def is_animated(data: bytes) -> bool:
+    """Whether an animation's control chunk seems to precede the pixels."""
+    return data.find(b"acTL", 0, data.find(b"IDAT")) >= 0
+
+
+def _orientation(data: bytes) -> int:
+    """Pillow finds metadata that follows the pixels only by decoding them, so it is given the file without those."""
     chunks = [data[:_SIGNATURE_BYTES]]
     start = _SIGNATURE_BYTES
     while start + 8 <= len(data):
@@ -44,9 +54,4 @@ def open_metadata(data: bytes) -> Image.Image:
         if name in _METADATA_CHUNKS:
             chunks.append(data[start:end])
         start = end
-    return pillow.open_file(b"".join(chunks) + _NO_PIXELS)
-
-
-def is_animated(data: bytes) -> bool:
-    """Whether an animation's control chunk seems to precede the pixels."""
-    return data.find(b"acTL", 0, data.find(b"IDAT")) >= 0
+    return pillow.orientation_in(pillow.open_file(b"".join(chunks) + _NO_PIXELS).info)

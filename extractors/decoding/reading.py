@@ -135,7 +135,7 @@ def upright_size(content: Content) -> tuple[int, int]:
     """
     with guarded():
         if isinstance(content, bytes) and format_of(content) == "PNG":
-            return pillow.upright_size(png.open_metadata(content))
+            return png.upright_size(content)
         if described := _describe(content):
             return pillow.turned_size(described.size, described.orientation)
         return pillow.upright_size(content if isinstance(content, Image.Image) else pillow.open_file(bytes(content)))

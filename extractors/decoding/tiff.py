@@ -12,7 +12,7 @@ from libfs.extractors.decoding.formats import CameraRawError
 from libfs.extractors.decoding.raster import COLOURS, Alpha, Raster, kind_of
 from libfs.extractors.decoding.traits import Kind
 
-_PLAIN_SAMPLES = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB)
+_GREYS = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
 _MOSAICS = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
 _RAW_MARKS = (b"CR\x02", b"IIII")
 _HEADER_BYTES = 8
@@ -35,12 +35,12 @@ def describe(data: bytes) -> Raster | None:
     page = series.keyframe
     plane = tiff_planes.first_plane(series)
     is_first_page = len(plane.pages) == 1 and page.offset == file.pages.first.offset
-    is_other_colour_space = page.photometric not in _PLAIN_SAMPLES and len(plane.pages) == 1
+    is_other_colour_space = page.photometric not in (*_GREYS, PHOTOMETRIC.RGB) and len(plane.pages) == 1
     alpha = Alpha.NONE if is_other_colour_space else _alpha(page)
     channels = min(plane.channels, COLOURS if alpha == Alpha.NONE else COLOURS + 1)
     kind = Kind.PLAIN if is_other_colour_space else kind_of(series.dtype)
-    is_grey_with_data = page.photometric != PHOTOMETRIC.RGB and plane.channels > 1 and alpha == Alpha.NONE
-    if not is_first_page or (not is_other_colour_space and (is_grey_with_data or _confuses_pillow(page))):
+    is_grey_with_data = page.photometric in _GREYS and plane.channels > 1 and alpha == Alpha.NONE
+    if not is_first_page or _confuses_pillow(page) or is_grey_with_data:
         kind = max(kind, Kind.CHANNELS)
 
     def read() -> list[np.ndarray]:
@@ -93,9 +93,9 @@ def _alpha(page: TiffPage) -> Alpha:
 
 
 def _confuses_pillow(page: TiffPage) -> bool:
-    """Pillow misplaces the samples of volumes, and of separate planes unless they are RGB or RGBA."""
+    """Pillow misplaces the samples of volumes, and of separate planes that are grey or deep."""
     is_planar = page.shaped[0] > 1
-    return page.imagedepth > 1 or (is_planar and page.photometric != PHOTOMETRIC.RGB)
+    return page.imagedepth > 1 or (is_planar and (page.photometric in _GREYS or page.bitspersample > 8))
 
 
 def _no_data(page: TiffPage) -> float | None:

@@ -44,11 +44,11 @@ def _size(data: bytes) -> tuple[int, int]:
 
 
 def _orientation(data: bytes) -> int:
-    metadata = Image.Image()
+    metadata = {}
     start = _FIRST_CHUNK
     while start + 8 <= len(data):
         name, length = struct.unpack_from("<4sI", data, start)
         if name in (b"EXIF", b"XMP "):
-            metadata.info[name.decode().strip().lower()] = data[start + 8 : start + 8 + length]
+            metadata[name.decode().strip().lower()] = data[start + 8 : start + 8 + length]
         start += 8 + length + length % 2
-    return pillow.orientation_of(metadata)
+    return pillow.orientation_in(metadata)

@@ -27,7 +27,6 @@ def test_a_sideways_photo_is_turned_upright(kind, mode):
     assert np.abs(pixels(stored) - np.asarray(upright.convert("RGB"))).mean() < 12
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("kind", ["JPEG", "PNG"])
 def test_damaged_exif_is_read_as_stored(kind):
     damaged = encoded(picture(), kind, exif=b"Exif\0\0nonsense, not a TIFF header")
