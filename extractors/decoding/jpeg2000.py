@@ -23,15 +23,9 @@ def describe(data: bytes) -> Raster | None:
     is_signed = bool(depth & _SIGNED)
     bits = (depth & ~_SIGNED) + 1
     kind = Kind.INTEGER if bits > 8 or is_signed else Kind.PLAIN
-    has_marked_channels = b"cdef" in bytes(parts.get(b"jp2h", b""))
-    if kind == Kind.PLAIN and channels <= COLOURS + 1:
-        may_hold_data = pillow.open_file(data).mode in ("LA", "RGBA") and not has_marked_channels
-        if not may_hold_data:
-            return None
-
-    alpha = Alpha.NONE
-    if channels in (2, COLOURS + 1):
-        alpha = Alpha.MARKED if has_marked_channels else Alpha.DOUBTFUL
+    if kind == Kind.PLAIN and channels <= COLOURS + 1 and pillow.open_file(data).mode not in ("LA", "RGBA"):
+        return None
+    alpha = Alpha.DOUBTFUL if channels in (2, COLOURS + 1) else Alpha.NONE
 
     def read() -> list[np.ndarray]:
         import imagecodecs

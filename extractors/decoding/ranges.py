@@ -72,7 +72,10 @@ def _white_for_floats(high: float) -> float:
 
 
 def _window(low: float, high: float) -> tuple[float, float]:
-    """From one multiple of a power of two to another. The data fills at least a third of it."""
+    """From one multiple of a power of two to another. The data fills at least a quarter of it."""
+    if low < 0 < high:
+        reach = 2.0 ** math.ceil(math.log2(max(-low, high)))
+        return -reach, reach
     if low == high:
         high = 0.0
     step = 2.0 ** math.floor(math.log2(high - low))

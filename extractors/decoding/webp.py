@@ -12,6 +12,8 @@ from libfs.extractors.decoding.traits import Kind
 _FIRST_CHUNK = 12
 _FLAGS = 20
 _ANIMATED = 0x02
+_TRANSPARENT = 0x10
+_LOSSLESS_FLAGS = 24
 
 
 def describe(data: bytes) -> Raster | None:
@@ -19,18 +21,25 @@ def describe(data: bytes) -> Raster | None:
     width, height = _size(data)
     if Image.MAX_IMAGE_PIXELS is None or width * height <= 2 * Image.MAX_IMAGE_PIXELS:
         return None
+    alpha = Alpha.MARKED if _has_alpha(data) else Alpha.NONE
 
     def read() -> list[np.ndarray]:
         import imagecodecs
 
-        return split(imagecodecs.webp_decode(data, index=0, hasalpha=True), Alpha.MARKED)
+        return split(imagecodecs.webp_decode(data, index=0, hasalpha=alpha == Alpha.MARKED), alpha)
 
-    return Raster((width, height), Kind.PLAIN, read, alpha=Alpha.MARKED, orientation=_orientation(data))
+    return Raster((width, height), Kind.PLAIN, read, alpha=alpha, orientation=_orientation(data))
 
 
 def is_animated(data: bytes) -> bool:
     """Whether the header announces an animation."""
     return data.startswith(b"VP8X", _FIRST_CHUNK) and bool(data[_FLAGS] & _ANIMATED)
+
+
+def _has_alpha(data: bytes) -> bool:
+    if data.startswith(b"VP8L", _FIRST_CHUNK):
+        return bool(data[_LOSSLESS_FLAGS] & _TRANSPARENT)
+    return data.startswith(b"VP8X", _FIRST_CHUNK) and bool(data[_FLAGS] & _TRANSPARENT)
 
 
 def _size(data: bytes) -> tuple[int, int]:

@@ -18,10 +18,11 @@ SIDEWAYS[274] = 6
 FILES = {
     **{kind: encoded(picture(), kind) for kind in ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "PPM", "AVIF", "JPEG2000")},
     "lossless WebP": encoded(picture(), "WEBP", lossless=True),
+    "transparent WebP": encoded(Image.fromarray(np.dstack([RGB, OPACITY])), "WEBP", lossless=True),
     "sideways WebP": encoded(Image.fromarray(np.dstack([RGB, OPACITY])), "WEBP", exif=SIDEWAYS),
     "animated WebP": encoded(picture(), "WEBP", save_all=True, append_images=[picture(1)]),
     "animated GIF": encoded(picture(), "GIF", save_all=True, append_images=[picture(1)], disposal=2),
-    "animated PNG": encoded(picture(), "PNG", save_all=True, append_images=[picture(1)], disposal=1),
+    "animated PNG": encoded(picture(), "PNG", save_all=True, append_images=[picture(1)]),
     "sideways TIFF": encoded(picture().convert("CMYK"), "TIFF", compression="tiff_lzw", exif=SIDEWAYS),
     "deep TIFF": tiff(counts(RGB)),
     "deep PNG": imagecodecs.png_encode(counts(RGB)),

@@ -52,12 +52,16 @@ def test_every_storage_gives_the_picture(deepen, storage):
 
 
 @pytest.mark.parametrize("storage", [{}, {"bigtiff": True, "byteorder": ">"}], ids=str)
-def test_compressed_colours_palettes_and_few_bits(storage):
+def test_compressed_colours_palettes_and_single_bits(storage):
     assert np.abs(np.asarray(decode(tiff(RGB, compression="jpeg", **storage))) - RGB.astype(int)).mean() < 4
     colours = np.random.default_rng(0).integers(0, 256, (3, 256), dtype=np.uint16)
     assert_shows(tiff(GREY, colormap=colours * 257, **storage), colours.T[GREY])
     assert_shows(tiff(GREY > 99, photometric="miniswhite", **storage), 255 * (GREY <= 99))
-    assert_shows(tiff(GREY // 16, bitspersample=4, **storage), GREY // 16 * 17)
+
+
+def test_packed_samples_give_the_picture():
+    pytest.importorskip("imagecodecs", minversion="2026.3.6", reason="earlier versions cannot write them")
+    assert_shows(tiff(GREY // 16, bitspersample=4, bigtiff=True, byteorder=">"), GREY // 16 * 17)
     assert_shows(tiff(counts(GREY), bitspersample=12), GREY)
 
 
