@@ -93,9 +93,10 @@ def _alpha(page: TiffPage) -> Alpha:
 
 
 def _confuses_pillow(page: TiffPage) -> bool:
-    """Pillow misplaces the samples of volumes, and of separate planes that are grey or deep."""
+    """Pillow misplaces the samples of volumes, and of separate planes that are grey, or deep and uncompressed."""
     is_planar = page.shaped[0] > 1
-    return page.imagedepth > 1 or (is_planar and (page.photometric in _GREYS or page.bitspersample > 8))
+    is_deep_and_raw = page.bitspersample > 8 and page.compression == COMPRESSION.NONE
+    return page.imagedepth > 1 or (is_planar and (page.photometric in _GREYS or is_deep_and_raw))
 
 
 def _no_data(page: TiffPage) -> float | None:

@@ -59,6 +59,11 @@ def test_compressed_colours_palettes_and_single_bits(storage):
     assert_shows(tiff(GREY > 99, photometric="miniswhite", **storage), 255 * (GREY <= 99))
 
 
+def test_deep_cmyk_in_compressed_planes_gives_the_picture():
+    inks = planes(counts(np.dstack([255 - RGB, np.zeros_like(GREY)]), 16))
+    assert_shows(tiff(inks, photometric="separated", planarconfig="separate", compression="lzw"), RGB)
+
+
 def test_packed_samples_give_the_picture():
     pytest.importorskip("imagecodecs", minversion="2026.3.6", reason="earlier versions cannot write them")
     assert_shows(tiff(GREY // 16, bitspersample=4, bigtiff=True, byteorder=">"), GREY // 16 * 17)
