@@ -79,7 +79,7 @@ def save_records(
     kind = _kind_of(first_records)
     as_json = jsonl or str(path).lower().endswith(".jsonl")
     to_lines = _json_lines if as_json else _CsvLines(first_records)
-    respell = _path_speller("." if path is None else str(Path(path).parent))
+    to_row = _row_maker("." if path is None else str(Path(path).parent))
 
     count = 0
     with _destination(path, kind) as write:
@@ -87,7 +87,7 @@ def save_records(
             write(codecs.BOM_UTF8)
         writer = CheckedWriter(write)
         for batch in _batches(chain(first_records, remaining)):
-            writer.write(to_lines(map(respell, batch)))
+            writer.write(to_lines(map(to_row, batch)))
             count += len(batch)
             if any(map(_has_persons_label, batch)):
                 kind = CORRECTIONS
@@ -118,24 +118,25 @@ def _batches(records: Iterator[Record]) -> Iterator[list[Record]]:
         yield batch
 
 
-def _path_speller(folder: str) -> Callable[[Record], Record]:
-    """A function that copies a record, with paths that open from `folder` and without an earlier file's check."""
+def _row_maker(folder: str) -> Callable[[Record], Record]:
+    """A function that copies a record, with paths that open from `folder` and with the check column."""
     example_path = lru_cache(maxsize=None)(partial(path_from, folder))  # the same few examples recur
 
-    def respell(record: Record) -> Record:
+    def to_row(record: Record) -> Record:
         row = dict(record)
-        row.pop(CHECK_COLUMN, None)
+        row.pop(CHECK_COLUMN, None)  # a record that was read back has one, which may no longer stand last
+        row[CHECK_COLUMN] = PLACEHOLDER
         if row.get("path"):
             row["path"] = path_from(folder, row["path"])
         if row.get("nearest"):
             row["nearest"] = example_path(row["nearest"])
         return row
 
-    return respell
+    return to_row
 
 
 def _json_lines(rows: Iterable[Record]) -> bytes:
-    lines = [json.dumps(row | {CHECK_COLUMN: PLACEHOLDER}) + "\n" for row in rows]
+    lines = [json.dumps(row) + "\n" for row in rows]
     return "".join(lines).encode()
 
 
@@ -143,30 +144,30 @@ class _CsvLines:
     """Turns each batch of rows into lines of CSV, with the header before the first."""
 
     def __init__(self, first_records: list[Record]) -> None:
-        columns = dict.fromkeys(chain.from_iterable(first_records))
-        columns.pop(CHECK_COLUMN, None)
-        self._columns = columns.keys()
+        keys = dict.fromkeys(chain.from_iterable(first_records))
+        columns = [*(key for key in keys if key != CHECK_COLUMN), CHECK_COLUMN]
+        self._columns = set(columns)
         self._lines: list[str] = []
         # `csv` quotes a carriage return only if its own lines end in one, so that ending is changed afterwards.
-        self._writer = csv.writer(SimpleNamespace(write=self._lines.append), lineterminator="\r\n")
-        self._writer.writerow([*_as_cells(columns), CHECK_COLUMN])
+        collector = SimpleNamespace(write=self._lines.append)
+        self._writer = csv.DictWriter(collector, columns, extrasaction="ignore", lineterminator="\r\n")
+        self._write({column: column for column in columns})
 
     def __call__(self, rows: Iterable[Record]) -> bytes:
         for row in rows:
-            if not row.keys() <= self._columns:
-                new_column = next(key for key in row if key not in self._columns)
-                raise LibfsError(
-                    f"a record has the key '{new_column}', which the first {_BATCH} lack, so the CSV file has no "
-                    "column for it. Give the records as a list, or write JSON Lines."
-                )
-            self._writer.writerow([*_as_cells(map(row.get, self._columns)), PLACEHOLDER])
+            self._write(row)
         text = "".join([line.removesuffix("\r\n") + "\n" for line in self._lines])
         self._lines.clear()
         return text.encode("utf-8", "surrogateescape")  # a file name that is not UTF-8 keeps its bytes
 
-
-def _as_cells(values: Iterable[object]) -> list[object]:
-    return [protect(value) if isinstance(value, str) else value for value in values]
+    def _write(self, row: Record) -> None:
+        if not self._columns.issuperset(row):
+            new_column = next(key for key in row if key not in self._columns)
+            raise LibfsError(
+                f"a record has the key '{new_column}', which the first {_BATCH} lack, so the CSV file has no "
+                "column for it. Give the records as a list, or write JSON Lines."
+            )
+        self._writer.writerow({key: protect(cell) if isinstance(cell, str) else cell for key, cell in row.items()})
 
 
 @contextmanager
