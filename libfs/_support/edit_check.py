@@ -67,7 +67,7 @@ def checked_kind(name: str, *also_replaces: str) -> OutputKind:
     def recognises(path: Path) -> bool:
         kind = _unedited_kind(path)
         if kind is None and first_bytes(path, 64).removeprefix(codecs.BOM_UTF8).startswith(_UNCHECKED):
-            raise refusal(path, f"may hold corrections: it lacks the column `{CHECK_COLUMN}`, as those of libfs 0.1.0 do")
+            raise refusal(path, f"may hold corrections: like all files of libfs 0.1.0, it has no `{CHECK_COLUMN}`")
         if kind not in (None, name, *also_replaces):
             raise refusal(path, f"holds {kind}, not {name}")
         return kind is not None
