@@ -1,6 +1,6 @@
 """Copies of images, or links to them, in one folder. Nothing is replaced but a link to the very same image."""
 
-import hashlib
+import filecmp
 import os
 import shutil
 from collections import Counter
@@ -17,15 +17,11 @@ class ClassFolder:
     def __init__(self, path: Path, link: bool) -> None:
         self.path = path
         self._link = link
-        self._added: set[str] = set()
         self._numbers_taken: Counter[str] = Counter()
         # For each name, the files of earlier runs that no image has been matched with yet, by `_identity`.
-        self._unmatched: dict[str, dict[str | bytes | None, list[Path]]] = {}
+        self._unmatched: dict[str, dict[str | bytes, list[Path]]] = {}
 
     def add(self, image: Path) -> None:
-        if str(image) in self._added:
-            return
-        self._added.add(str(image))
         free_path = self._first_free_path(image.name)
         earlier = self._match(image)
         if earlier is None:
@@ -54,25 +50,35 @@ class ClassFolder:
         unmatched = self._unmatched.get(image.name)
         if not unmatched:
             return None
-        paths = unmatched.get(os.path.realpath(image)) or unmatched.get(_content_digest(image))
-        return paths.pop(0) if paths else None
+        if links := unmatched.get(os.path.realpath(image)):
+            return links.pop(0)
+        candidates = unmatched.get(_sample(image), [])
+        copy = next((path for path in candidates if has_same_content(image, path)), None)
+        if copy is not None:
+            candidates.remove(copy)
+        return copy
 
 
-def _identity(path: Path) -> str | bytes | None:
-    """A link is known by where it leads, and a file by its content."""
-    if path.is_symlink():
+def has_same_content(image: Path, other: Path) -> bool:
+    filecmp.clear_cache()  # it goes by name, size and time, all of which the next card may repeat
+    with suppress(OSError):
+        return filecmp.cmp(image, other, shallow=False)
+    return False
+
+
+def _identity(path: Path) -> str | bytes:
+    """A link is known by where it leads, and a file by a sample of its content."""
+    if path.is_symlink() or not path.is_file():
         return os.path.realpath(path)
-    with suppress(LibfsError):
-        return _content_digest(path) if path.is_file() else None
-    return None
+    return _sample(path)
 
 
-def _content_digest(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
-    except OSError as error:
-        raise LibfsError(f"cannot read {path}: {error.strerror}.") from error
+def _sample(path: Path) -> bytes:
+    """A few bytes from the middle, which spare comparing thousands of images of one name with each other."""
+    with suppress(OSError), path.open("rb", buffering=0) as file:
+        file.seek(os.fstat(file.fileno()).st_size // 2)
+        return file.read(64)
+    return b""
 
 
 def _is_link_to(path: Path, image: Path) -> bool:

@@ -1,18 +1,16 @@
 """Images into a folder per predicted class."""
 
-import filecmp
 import math
 import os
 import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from libfs.data.folder_names import folder_for, twin_name
 from libfs.errors import LibfsError, LibfsWarning
-from libfs.labelling.class_folder import ClassFolder
+from libfs.labelling.class_folder import ClassFolder, has_same_content
 from libfs.model import Record
 
 
@@ -73,13 +71,13 @@ def sorting(records: Iterable[Record], folder: Path, *, link: bool) -> Iterator[
         if not image.is_file():
             raise LibfsError(f"cannot sort {image} into {folder}: there is no such file.")
         homes = set()
-        for names in map(folder_for, _labels_of(record)):
+        for names in dict.fromkeys(map(folder_for, _labels_of(record))):
             if names not in class_folders:
                 class_folders[names] = ClassFolder(tree.make(names), link)
             class_folders[names].add(image)
             homes.add(class_folders[names].path)
         elsewhere = (path for path in earlier_files.get(image.name, ()) if path.parent not in homes)
-        stale += [path for path in elsewhere if _has_same_content(image, path)]
+        stale += [path for path in elsewhere if has_same_content(image, path)]
         yield record
     if stale:
         message = f"{len(stale):,} images are also in another class's folder from an earlier run, such as {stale[0]}."
@@ -93,12 +91,6 @@ def _labels_of(record: Record) -> list[Any]:
     if isinstance(label, float) and math.isnan(label):  # an empty cell, as pandas reads it
         return [None]
     return [label]
-
-
-def _has_same_content(image: Path, other: Path) -> bool:
-    with suppress(OSError):
-        return filecmp.cmp(image, other, shallow=False)
-    return False
 
 
 class _FolderTree:

@@ -71,6 +71,24 @@ def test_a_link_to_anything_else_stays(destination):
     assert not Path("gone.jpg").exists()
 
 
+def test_an_image_that_differs_in_one_byte_is_no_copy():
+    for first_byte in "001":
+        Path("b.jpg").write_text(first_byte + "x" * 999)
+        os.utime("b.jpg", (1000, 1000))
+        sort("b.jpg")
+    assert {name: text[0] for name, text in contents().items()} == {"b.jpg": "0", "b-2.jpg": "1"}
+
+
+def test_a_name_that_a_camera_reuses_during_the_run_is_copied_each_time():
+    def frames():
+        for content in ("first", "second"):
+            Path("frame.jpg").write_text(content)
+            yield {"path": "frame.jpg", "label": "fox"}
+
+    sort_into_folders(frames(), "sorted")
+    assert contents() == {"frame.jpg": "first", "frame-2.jpg": "second"}
+
+
 def test_a_folder_of_links_is_sorted_as_its_images():
     Path("b.jpg").symlink_to("card/one/a.jpg")
     Path("c.jpg").symlink_to("card/two/a.jpg")
