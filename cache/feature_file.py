@@ -24,7 +24,7 @@ _CHUNK_BYTES = 2**19
 _READ_BYTES = 2**25
 
 
-class Rows(NamedTuple):
+class StoredRows(NamedTuple):
     """Images with their features. An image without a label has the label ""."""
 
     paths: list[str]
@@ -33,9 +33,9 @@ class Rows(NamedTuple):
     features: np.ndarray
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class FeatureFile:
-    """Everything in a feature file but the features, which `batches` reads."""
+    """Everything in a feature file but the features, which `reader` gives."""
 
     path: Path
     metadata: dict[str, Any]
@@ -44,18 +44,48 @@ class FeatureFile:
     keys: list[bytes]
     attachments: dict[str, bytes]
 
-    def batches(self) -> Iterator[tuple[int, np.ndarray]]:
-        """Each batch's first row number and its features. Damage raises, at the latest after the last."""
-        digest = hashlib.sha256()
+    @contextmanager
+    def reader(self) -> Iterator["RowReader"]:
+        """Damage raises, at the latest when the block ends."""
         with _opened(self.path) as file:
-            features = file["features"]
-            step = max(1, _READ_BYTES // (features.shape[1] * features.dtype.itemsize))
-            for start in range(0, len(features), step):
-                batch = features[start : start + step]
-                digest.update(batch)
-                yield start, batch
-        if digest.hexdigest() != self.metadata["features_sha256"]:
-            raise _damaged(self.path)
+            reader = RowReader(file["features"])
+            yield reader
+            if reader.final_digest() != self.metadata["features_sha256"]:
+                raise _damaged(self.path)
+
+
+class RowReader:
+    """Reads any rows. It digests the whole array on the way, so that rows that come in order are read just once."""
+
+    def __init__(self, features: h5py.Dataset) -> None:
+        self.features = features
+        self.step = max(1, _READ_BYTES // (features.shape[1] * features.dtype.itemsize))
+        self.digest = hashlib.sha256()
+        self.digested = 0
+
+    def read(self, numbers: np.ndarray) -> np.ndarray:
+        if np.array_equal(numbers, self.digested + np.arange(len(numbers))):
+            return self._next(len(numbers))
+        rows = np.empty((len(numbers), self.features.shape[1]), self.features.dtype)
+        if (passed := numbers < self.digested).any():
+            distinct, places = np.unique(numbers[passed], return_inverse=True)
+            rows[passed] = self.features[distinct][places]
+        while (start := self.digested) <= numbers.max():
+            batch = self._next(min(self.step, numbers.max() + 1 - start))
+            inside = (start <= numbers) & (numbers < self.digested)
+            rows[inside] = batch[numbers[inside] - start]
+        return rows
+
+    def final_digest(self) -> str:
+        while self.digested < len(self.features):
+            self._next(self.step)
+        return self.digest.hexdigest()
+
+    def _next(self, count: int) -> np.ndarray:
+        batch = self.features[self.digested : self.digested + count]
+        self.digest.update(batch)
+        self.digested += count
+        return batch
 
 
 def is_hdf5(path: Path) -> bool:
@@ -79,7 +109,10 @@ FEATURE_FILE = OutputKind("a feature file", _is_feature_file)
 
 
 def write_feature_file(
-    path: str | os.PathLike[str], batches: Iterable[Rows], metadata: dict[str, Any], attachments: Mapping[str, bytes]
+    path: str | os.PathLike[str],
+    batches: Iterable[StoredRows],
+    metadata: dict[str, Any],
+    attachments: Mapping[str, bytes],
 ) -> int:
     """Stream at least one row into a new file, and return the count. `attachments` are stored by name."""
     paths: list[str] = []

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from libfs.cache import shards
-from libfs.cache.store import FILE_KEYS, RowStore
+from libfs.cache.store import RowStore
 from libfs.errors import unknown_name
 
-_FINGERPRINT = re.compile(f"[0-9a-f]{{32}}|{FILE_KEYS}")
+_FINGERPRINT = re.compile("[0-9a-f]{32}|file-[a-z]+")
 
 
 class Usage(NamedTuple):

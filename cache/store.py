@@ -18,8 +18,8 @@ from libfs.errors import LibfsError, LibfsWarning
 
 SHARD_BYTES = 2**26
 FLUSH_SECONDS = 2.0
-# In place of a fingerprint: the store whose rows are content keys, by a file's path, size and times.
-FILE_KEYS = "file-keys"
+# In place of a fingerprint: the store whose rows say what a file holds, by its path, size and times.
+FILE_TRAITS = "file-traits"
 _SMALL_SHARDS_TO_MERGE = 16
 _TINY_SHARD_BYTES = 2**15
 _ABANDONED_SECONDS = 3600
@@ -49,12 +49,28 @@ class RowStore:
         self._places = np.empty((0, 2), np.int32)
         self.refresh()
 
-    def get(self, keys: Sequence[bytes]) -> dict[bytes, np.ndarray]:
-        """The rows that are present and intact."""
-        found = {key: self._pending[key] for key in keys if key in self._pending}
-        while (missing := [key for key in dict.fromkeys(keys) if key not in found]) and self._read(missing, found):
+    def read(self, keys: Sequence[bytes]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The rows that are present and intact, a shard at a time: their positions in `keys`, and the rows."""
+        missing = np.ones(len(keys), bool)
+        if buffered := [number for number, key in enumerate(keys) if key in self._pending]:
+            missing[buffered] = False
+            yield np.array(buffered), np.stack([self._pending[keys[number]] for number in buffered])
+        wanted = key_array(keys)
+        while missing.any():
+            failed: list[int] = []
+            for shard, numbers, positions in self._locate(wanted, np.flatnonzero(missing)):
+                rows = None
+                with self._skipping_bad(path := self.folder / self._names[shard]):
+                    rows = shards.read_rows(path, positions, wanted[numbers])
+                if rows is None:
+                    failed.append(shard)
+                else:
+                    missing[numbers] = False
+                    yield numbers, rows
+            if not failed:
+                return
+            self._forget(failed)
             self.refresh()  # a shard was merged away or damaged, and its rows may be in another one
-        return found
 
     def put(self, key: bytes, row: np.ndarray) -> None:
         if not self._pending:
@@ -115,27 +131,18 @@ class RowStore:
             self._written[path.name] = (keys, stacked)
         self._index({path.name: _prefixes(keys)})
 
-    def _read(self, keys: list[bytes], found: dict[bytes, np.ndarray]) -> bool:
-        """Add the indexed rows to `found`, and say whether a shard failed."""
+    def _locate(self, keys: np.ndarray, numbers: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Each shard that has any of `keys[numbers]`, with those numbers and their increasing positions in it."""
         if not len(self._prefixes):
-            return False
-        wanted = key_array(keys)
-        prefixes = _prefixes(wanted)
+            return
+        prefixes = _prefixes(keys[numbers])
         slots = np.searchsorted(self._prefixes, prefixes).clip(max=len(self._prefixes) - 1)
-        hits = np.flatnonzero(self._prefixes[slots] == prefixes)
+        is_indexed = self._prefixes[slots] == prefixes
         shard_of, position_of = self._places[slots].T
-        failed: list[int] = []
-        for shard in np.unique(shard_of[hits]):
-            own = hits[shard_of[hits] == shard]
-            own = own[np.argsort(position_of[own])]
-            rows = None
-            with self._skipping_bad(path := self.folder / self._names[shard]):
-                rows = shards.read_rows(path, position_of[own], wanted[own])
-                found.update(zip((keys[i] for i in own), rows))
-            if rows is None:
-                failed.append(shard)
-        self._forget(failed)
-        return bool(failed)
+        for shard in np.unique(shard_of[is_indexed]).tolist():
+            hits = np.flatnonzero(is_indexed & (shard_of == shard))
+            hits = hits[np.argsort(position_of[hits])]
+            yield shard, numbers[hits], position_of[hits]
 
     def refresh(self) -> None:
         """Index the shards that have appeared, until a listing shows none that vanished meanwhile."""

@@ -6,6 +6,9 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from libfs._support.array_file import ArrayFile, Arrays, Description, under
 from libfs.errors import LibfsWarning
@@ -39,6 +42,13 @@ def warn_if_seen(name: str, seen: frozenset[str], keys: Sequence[bytes]) -> None
             LibfsWarning,
             stacklevel=2,
         )
+
+
+def pack_backbones(backbones: Sequence[Backbone]) -> tuple[list[dict[str, Any]], Arrays]:
+    """Their descriptions, and the weights of those that bring their own."""
+    blobs = {f"weights/{backbone.digest}": backbone.weights for backbone in backbones if backbone.weights}
+    arrays = {name: np.frombuffer(blob, np.uint8) for name, blob in blobs.items()}
+    return [backbone.to_json() for backbone in backbones], arrays
 
 
 def packed_backbones(description: Description, arrays: Arrays) -> tuple[Backbone, ...]:

@@ -9,8 +9,10 @@ from .errors import UnreadableImageError as UnreadableImageError
 from .experiments.analysis import analyze as analyze
 from .experiments.benchmarking import benchmark as benchmark
 from .experiments.comparison import compare as compare
+from .features.settings import Settings as Settings
 from .features.stored import read_features as read_features
 from .features.transformer import FeatureExtractor as FeatureExtractor
+from .features.writing import extract as extract
 from .labelling.records import save_records as save_records
 from .labelling.review import review as review
 from .labelling.sorting import sort_into_folders as sort_into_folders

@@ -9,10 +9,27 @@ from libfs.errors import LibfsError
 
 @dataclass(frozen=True)
 class Block:
-    """Describes `width` adjacent columns.
+    """Describes a run of adjacent feature columns. A head's `blocks` list them from left to right.
 
-    `weight` is the block's prior weight relative to the others. `nonnegative` is declared by the
-    backbone and never guessed from data. `spread` is the usual 1 − cosine between varied photos, where known.
+    Parameters
+    ----------
+    name : str
+    backbone : str
+        The backbone that the columns come from. Ensembles fit one head per backbone.
+    width : int
+        The number of columns.
+    weight : float, default 1
+        The block's prior weight relative to the others.
+    nonnegative : bool, default False
+        Whether its values are never negative. This is declared, and never guessed from data.
+    spread : float, optional
+        The usual 1 − cosine between varied photos, where known.
+
+    Examples
+    --------
+    >>> blocks = [libfs.Block("colour", "mine", 3), libfs.Block("shape", "mine", 20, weight=2)]
+    >>> libfs.heads.make("auto", blocks=blocks).blocks[1].width
+    20
     """
 
     name: str
@@ -34,8 +51,11 @@ def check_blocks(blocks: Sequence[Block] | None, width: int) -> tuple[Block, ...
 
 
 def block_slices(blocks: Sequence[Block]) -> list[slice]:
-    ends = accumulate(block.width for block in blocks)
-    return [slice(end - block.width, end) for block, end in zip(blocks, ends)]
+    return adjacent_slices([block.width for block in blocks])
+
+
+def adjacent_slices(widths: Sequence[int]) -> list[slice]:
+    return [slice(end - width, end) for width, end in zip(widths, accumulate(widths))]
 
 
 def by_backbone(blocks: Sequence[Block]) -> dict[str, tuple[tuple[Block, ...], slice | list[int]]]:
@@ -43,10 +63,14 @@ def by_backbone(blocks: Sequence[Block]) -> dict[str, tuple[tuple[Block, ...], s
     groups: dict[str, list[tuple[Block, slice]]] = {}
     for block, part in zip(blocks, block_slices(blocks)):
         groups.setdefault(block.backbone, []).append((block, part))
-    return {name: (tuple(block for block, _ in own), _join([part for _, part in own])) for name, own in groups.items()}
+    joined = {}
+    for name, members in groups.items():
+        member_blocks, parts = zip(*members)
+        joined[name] = (member_blocks, _join(parts))
+    return joined
 
 
-def _join(parts: list[slice]) -> slice | list[int]:
+def _join(parts: Sequence[slice]) -> slice | list[int]:
     if all(left.stop == right.start for left, right in pairwise(parts)):
         return slice(parts[0].start, parts[-1].stop)
     return [column for part in parts for column in range(part.start, part.stop)]

@@ -23,14 +23,14 @@ from benchmarks.accuracy.reference import SCORES
 from benchmarks.common.measuring import FIVE_CNNS, features_of, held_out, publish, timed
 from libfs._support.figures import drawing
 from libfs.blocks import Block, block_slices
-from libfs.episodes.data import Data
+from libfs.episodes.labelled import LabelledFeatures
 from libfs.episodes.results import Estimate, Result
 from libfs.episodes.samplers import Classes, Episodes, FixedSampler, distinct
 from libfs.heads import make
 
 
 @cache
-def data_of(folder: str, library: str) -> Data:
+def data_of(folder: str, library: str) -> LabelledFeatures:
     return features_of(held_out(folder), FIVE_CNNS if library == "five CNNs" else library)
 
 
@@ -41,7 +41,7 @@ def references(folder: str) -> dict[int, Result]:
     }
 
 
-def beside(reference: Result, data: Data, head: Any) -> Result:
+def beside(reference: Result, data: LabelledFeatures, head: Any) -> Result:
     """The head on the reference's episodes."""
     task = {key: reference.protocol[key] for key in ("ways", "shots", "queries", "episodes")}
     (result,) = libfs.benchmark(data, head=head, **task)
@@ -49,7 +49,7 @@ def beside(reference: Result, data: Data, head: Any) -> Result:
     return result
 
 
-def error_ratios(folders: list[str], data: Callable[[str], Data], head: Any) -> list[float]:
+def error_ratios(folders: list[str], data: Callable[[str], LabelledFeatures], head: Any) -> list[float]:
     """Error over the reference's, as a geometric mean over the sets, at 1 and 5 shots."""
     ratios = []
     for folder in folders:
@@ -75,7 +75,7 @@ def accuracy(folders: list[str]) -> None:
     publish(["set", "shots", "episodes", "reference", "logistic", "fast", "default", "default − reference"], rows)
 
 
-def keeping(folder: str, keep: Callable[[Block], bool]) -> Data:
+def keeping(folder: str, keep: Callable[[Block], bool]) -> LabelledFeatures:
     data = data_of(folder, "default")
     kept = [(block, part) for block, part in zip(data.blocks, block_slices(data.blocks)) if keep(block)]
     return replace(
@@ -85,7 +85,7 @@ def keeping(folder: str, keep: Callable[[Block], bool]) -> Data:
 
 def ablation(folders: list[str]) -> None:
     default = partial(data_of, library="default")
-    variants: dict[str, tuple[Callable[[str], Data], Any]] = {
+    variants: dict[str, tuple[Callable[[str], LabelledFeatures], Any]] = {
         "default, auto": (default, "auto"),
         "without the label-free term": (default, make("auto", gate=0)),
         "without learned weights": (default, make("auto", steps=0)),

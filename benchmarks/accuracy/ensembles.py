@@ -7,17 +7,10 @@ files hold it (`libfs extract --library paper --backbone bit`), and its own ResN
 """
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 
 import libfs
-from libfs.episodes.data import Data, gather
 from libfs.experiments.plots import plot_analysis, plot_comparison
-from libfs.features.passes import Settings
-
-
-def read(path: Path) -> Data:
-    return replace(gather(path, None, lambda _: None, settings=Settings()), name=path.stem.partition("-")[0])
 
 
 def main() -> None:
@@ -27,15 +20,15 @@ def main() -> None:
     parser.add_argument("--problems", type=int, default=50)
     parser.add_argument("--plots", type=Path, default=Path())
     arguments = parser.parse_args()
-    sets = [read(path) for path in arguments.features]
-    held = [block.backbone for block in sets[0].blocks]
+    sets = {path.stem.partition("-")[0]: path for path in arguments.features}
+    held = [block.backbone for block in libfs.read_features(arguments.features[0])[2]]
     families = {family: [name for name in held if name.startswith(family)] for family in ("resnet", "densenet", "bit")}
-    members, rivals = families["resnet"] + families["densenet"], {name: own for name, own in families.items() if own}
-    first, *rest = (libfs.compare(data, episodes=arguments.episodes, members=members, rivals=rivals) for data in sets)
-    comparison = sum(rest, first)
+    rivals = {family: members for family, members in families.items() if members}
+    library = families["resnet"] + families["densenet"]
+    comparison = libfs.compare(sets, episodes=arguments.episodes, library=library, against=rivals)
     print(comparison.to_markdown(), flush=True)
     plot_comparison(comparison, arguments.plots / "ensembles.png")
-    analysis = libfs.analyze({data.name: data for data in sets}, problems=arguments.problems)
+    analysis = libfs.analyze(sets, problems=arguments.problems)
     print(analysis.to_markdown())
     plot_analysis(analysis, arguments.plots / "analysis.png")
 

@@ -15,7 +15,7 @@ from sklearn.metrics import roc_auc_score
 
 import libfs
 from benchmarks.common.measuring import features_of, held_out, publish
-from libfs.episodes.data import Data
+from libfs.episodes.labelled import LabelledFeatures
 from libfs.episodes.results import Estimate
 from libfs.episodes.samplers import Classes, FixedSampler
 from libfs.labelling.suggestions import choose, doubt_of
@@ -26,18 +26,18 @@ TASKS = [(ways, shots) for shots in (1, 5) for ways in (2, 10, 50)]
 
 
 @cache
-def data_of(folder: str) -> Data:
+def data_of(folder: str) -> LabelledFeatures:
     half = held_out(folder)
     return features_of(half if len(set(half.labels)) >= 50 else libfs.read_source(folder), "default")
 
 
-def draw(data: Data, ways: int, shots: int, queries: int, count: int) -> Iterator[tuple[np.ndarray, ...]]:
+def draw(data: LabelledFeatures, ways: int, shots: int, queries: int, count: int) -> Iterator[tuple[np.ndarray, ...]]:
     for batch in FixedSampler(ways, shots, queries).sample(Classes(data.labels), count, seed=0):
         for support, query, truth in zip(batch.support, batch.query, batch.query_labels):
             yield support, batch.support_labels, query, truth
 
 
-def examples_of(data: Data, rows: np.ndarray, labels: np.ndarray) -> LabelledImages:
+def examples_of(data: LabelledFeatures, rows: np.ndarray, labels: np.ndarray) -> LabelledImages:
     count = len(rows)
     return LabelledImages.of(
         data.features.numpy()[rows], data.blocks, labels, np.arange(count), [""] * count, [bytes(32)] * count

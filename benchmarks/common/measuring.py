@@ -4,7 +4,6 @@ import platform
 import re
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,25 +12,25 @@ import torch
 
 import libfs
 from libfs._support.tables import Table
-from libfs.data.inputs import Source
-from libfs.episodes.data import Data, gather
-from libfs.features.passes import Settings
+from libfs.data.table import ImageTable
+from libfs.episodes.labelled import LabelledFeatures, gather
+from libfs.features.settings import Settings
 
 T = TypeVar("T")
 
 FIVE_CNNS = ["resnet18", "resnet34", "resnet50", "densenet121", "densenet201"]
 
 
-def held_out(folder: str) -> Source:
+def held_out(folder: str) -> ImageTable:
     """The half of a data set's classes that played no part in choosing the default's settings."""
     source = libfs.read_source(folder).labelled()
     names = sorted(set(source.labels), key=Path)
     kept = {names[i] for i in np.random.default_rng(1).permutation(len(names))[len(names) // 2 :]}
-    return replace(source.take([i for i, label in enumerate(source.labels) if label in kept]), name=Path(folder).name)
+    return source.take(i for i, label in enumerate(source.labels) if label in kept)
 
 
-def features_of(source: Source, library: str | list[str]) -> Data:
-    return gather(source, None, lambda _: None, library=library, settings=Settings())
+def features_of(source: ImageTable, library: str | list[str]) -> LabelledFeatures:
+    return gather(source, library, Settings(), lambda _: None)
 
 
 def timed(work: Callable[[], T], repeats: int = 1) -> tuple[float, T]:

@@ -13,7 +13,7 @@ import numpy as np
 
 import libfs
 from benchmarks.common.measuring import hardware, publish
-from libfs.features.cached import Shelf
+from libfs.features.cached import Stores
 
 
 def main() -> None:
@@ -22,11 +22,11 @@ def main() -> None:
     parser.add_argument("--library", default="default")
     parser.add_argument("--images", type=int, default=600)
     arguments = parser.parse_args()
-    images, put, rows, features = libfs.read_source(arguments.folder).images[: arguments.images], Shelf.put, [], []
+    images, put, rows, features = libfs.read_source(arguments.folder).images[: arguments.images], Stores.put, [], []
     for ray in (None, "local"):
         arrivals: list[float] = []
         started = time.perf_counter()
-        with mock.patch.object(Shelf, "put", lambda *own, log=arrivals: log.append(time.perf_counter()) or put(*own)):
+        with mock.patch.object(Stores, "put", lambda *own, log=arrivals: log.append(time.perf_counter()) or put(*own)):
             features.append(libfs.FeatureExtractor(arguments.library, cache=False, ray=ray).transform(images))
         steady = np.polyfit(np.arange(len(arrivals)), arrivals, 1)[0]
         rows.append(["Ray" if ray else "plain", f"{time.perf_counter() - started:.1f}", f"{1e3 * steady:.1f}"])

@@ -32,7 +32,7 @@ def cases(images: int, classes: int, library: str) -> Iterator[Case]:
     option, keyword = f"--library {library}", f"library='{library}'"
 
     def fit(name: str, source: str) -> Case:
-        program = f"libfs.FewShotClassifier('{library}').fit_sources('{source}').save('{source}.model')"
+        program = f"libfs.FewShotClassifier('{library}').fit('{source}').save('{source}.model')"
         return Case(f"fit, {name}", f"fit {source} -o {source}.model {option}", program)
 
     def predict(name: str, source: str, model: str = "few.model") -> Case:
@@ -48,7 +48,7 @@ def cases(images: int, classes: int, library: str) -> Iterator[Case]:
     yield predict(f"{images:,} thumbnails, cached", "many")
     yield Case("review of those", "review out.csv -o page.html", "libfs.review('out.csv', 'page.html')")
     yield Case("suggest from those", "suggest few.model many", "libfs.suggest(libfs.load('few.model'), 'many')")
-    transform = f"libfs.FeatureExtractor('{library}').transform(libfs.read_source('many').images)"
+    transform = f"libfs.FeatureExtractor('{library}').transform('many')"
     yield Case("extract those, to a file or an array", f"extract many -o many.h5 {option}", transform)
     yield fit(f"those in {classes:,} classes", "many")
     yield predict("1 image with that model", "one", "many.model")
@@ -90,7 +90,7 @@ def short_waits() -> list[list[str]]:
     def one_round() -> list[Cost]:
         return [python("-c", IMPORTS), command("--help"), command("predict", "few.model", "some", "-o", "out.csv")]
 
-    imports, helping, cached = (min(own).seconds for own in zip(*(one_round() for _ in range(ROUNDS))))
+    imports, helping, cached = (min(costs).seconds for costs in zip(*(one_round() for _ in range(ROUNDS))))
     call, forward = map(float, python("-m", "benchmarks.speed.latency", "few.model").output.split()[-2:])
     return [
         [name, f"{1e3 * seconds:,.0f}", basis, f"{1e3 * least:,.0f}", f"{seconds / least:.2f}"]

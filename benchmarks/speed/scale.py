@@ -50,7 +50,7 @@ def grow(root: Path, start: int, stop: int) -> float:
         [hashlib.sha256(content(int(n))).digest() for n in random.choice(stop, 10, replace=False)],
         time.perf_counter(),
     )
-    assert len(RowStore(root / "cache", store.folder.name).get(keys)) == 10
+    assert sum(len(rows) for _, rows in RowStore(root / "cache", store.folder.name).read(keys)) == 10
     return time.perf_counter() - started
 
 
@@ -64,7 +64,7 @@ def one_row_runs(root: Path) -> str:
         store.put(key := hashlib.sha256(content(number)).digest(), np.ones(512, np.float16))
         store.flush()
     started = time.perf_counter()
-    assert RowStore(root, "0" * 32).get([key])
+    assert list(RowStore(root, "0" * 32).read([key]))
     seconds = time.perf_counter() - started
     return f"After 1,000 one-row runs: {len(list(store.folder.iterdir()))} files, and a lookup takes {seconds:.3f} s."
 

@@ -19,7 +19,7 @@ from torchvision import transforms
 
 import libfs
 from benchmarks.common.measuring import hardware, publish
-from libfs.data.inputs import Source
+from libfs.data.table import ImageTable
 
 WAYS, QUERIES, WARM_UP = 5, 16, 2
 
@@ -39,7 +39,7 @@ def _load(transform: Callable, paths: list[str]) -> torch.Tensor:
     return torch.stack([transform(Image.open(path).convert("RGB")) for path in paths])
 
 
-def plain_rate(source: Source, transform: Callable, colours: int, episodes: int, device: str = "cpu") -> float:
+def plain_rate(source: ImageTable, transform: Callable, colours: int, episodes: int, device: str = "cpu") -> float:
     """On a GPU, every core decodes in a worker process."""
     by_class: dict[str, list[str]] = {}
     for path, label in zip(source.images, source.labels):
@@ -72,7 +72,7 @@ def plain_rate(source: Source, transform: Callable, colours: int, episodes: int,
     return episodes / (time.perf_counter() - started)
 
 
-def libfs_rate(source: Source, backbone: str, episodes: int, device: str = "cpu") -> tuple[float, float]:
+def libfs_rate(source: ImageTable, backbone: str, episodes: int, device: str = "cpu") -> tuple[float, float]:
     """The steady rate, and the seconds before it: decoding every image once, and the warm-up."""
     times = [time.perf_counter()]
     recipe = {"episodes": WARM_UP + episodes, "check_every": WARM_UP, "device": device}

@@ -11,8 +11,8 @@ import torch
 import libfs
 from benchmarks.common.measuring import publish
 from benchmarks.training.learners import cell, chosen, parse, trained
+from libfs.episodes.labelled import select
 from libfs.episodes.samplers import Classes
-from libfs.episodes.selection import select_source
 from libfs.episodes.separation import davies_bouldin
 
 EPISODIC = {"backbone": "conv4", "shots": 5, "queries": 5, "episodes": 1500}
@@ -32,7 +32,7 @@ CROSS_DOMAIN_EPISODES = 60
 
 
 def tightness(learner: libfs.Learner, folder: Path, classes: list[str]) -> str:
-    source = select_source(folder, classes)
+    source = select(folder, classes=classes)
     features = libfs.FeatureExtractor(learner.backbones).transform(source.images)
     return f"{davies_bouldin(torch.from_numpy(features), Classes(source.labels)):.2f}"
 

@@ -1,38 +1,39 @@
 """Text files as people and spreadsheets save them, and CSV cells that stay text in a spreadsheet."""
 
-import codecs
 import csv
 import io
 import os
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from math import inf
 from pathlib import Path
-
-from charset_normalizer import from_bytes
 
 from libfs.errors import LibfsError
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
-ODD_NAMES = "If it lists file names that are not UTF-8, rename those files, or have `libfs predict` write .jsonl."
+# Those in which spreadsheets save text. Each further one would only take short files from these.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *(f"cp{number}" for number in (*range(1250, 1259), 874, 932, 949)),
+    *("gb18030", "big5", "euc-jp", "mac-roman", "mac-cyrillic"),
+)
 
 
-def starts_with(path: Path, *openings: bytes) -> bool:
-    """Apart from a byte-order mark. Only the file's first bytes are read."""
-    with path.open("rb") as file:
-        return file.read(64).removeprefix(codecs.BOM_UTF8).startswith(openings)
+def read_text(path: Path, encoding: str | None = None) -> tuple[str, str]:
+    """A file's text and, if it is not Unicode and no `encoding` is given, the encoding that was guessed."""
+    import chardet
 
-
-def read_text(path: Path) -> str:
     data = path.read_bytes()
-    matches = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=inf, preemptive_behaviour=False)
-    # `best()` ranks by how much a reading looks like prose, and so takes UTF-8 labels such as "№5" for Windows-1252.
-    match = min(matches, key=lambda match: match.encoding == "cp1252", default=None)
-    if match is None or "\0" in str(match):
-        raise LibfsError(f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as CSV UTF-8. {ODD_NAMES}")
-    return str(match)
+    name = encoding or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+    if name is None:
+        raise LibfsError(f"{path} is not text. Save it as CSV UTF-8.")
+    try:
+        text = data.decode(name, "strict" if encoding else "surrogateescape")
+    except (LookupError, UnicodeError) as error:
+        raise LibfsError(f"cannot read {path} as {name}: {error}. Save it as CSV UTF-8, or use --encoding.") from error
+    is_certain = encoding or name.lower().startswith(("utf", "ascii"))
+    return text.removeprefix("\ufeff"), "" if is_certain else name
 
 
 def plain_name(column: str) -> str:

@@ -14,8 +14,9 @@ from typing import Annotated
 import typer
 
 from libfs import __version__
-from libfs.cli import benchmark, classify, compare, demo, labelling, listings, train
+from libfs.cli import benchmark, compare, demo, fit, labelling, listings, predict, train
 from libfs.cli.output import say
+from libfs.cli.shared import GroupedCommand
 from libfs.errors import LibfsError, LibfsWarning
 
 app = typer.Typer(
@@ -29,10 +30,10 @@ app = typer.Typer(
 )
 
 for command in (
-    classify.extract,
-    classify.fit,
-    classify.predict,
-    labelling.evaluate,
+    fit.extract,
+    fit.fit,
+    predict.predict,
+    predict.evaluate,
     labelling.review,
     labelling.suggest,
     benchmark.benchmark,
@@ -45,7 +46,7 @@ for command in (
     listings.cache,
     demo.demo,
 ):
-    app.command()(command)
+    app.command(cls=GroupedCommand)(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,20 +1,18 @@
 """The `benchmark` command."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
+import libfs
 from libfs.cli import experiments, options
-from libfs.cli.output import say
+from libfs.cli.shared import Shared, with_shared_options
 from libfs.errors import LibfsError
 
-if TYPE_CHECKING:
-    from libfs.features.passes import Settings
 
-
-@options.extracting
+@with_shared_options
 def benchmark(
-    settings: "Settings",
+    shared: Shared,
     source: Annotated[str, Argument(metavar="SOURCE", help="A folder, CSV file, feature file or data set.")],
     heads: Annotated[list[str] | None, Option("--head", metavar="NAME", help="Repeatable. Default: auto.")] = None,
     parameters: Annotated[
@@ -45,30 +43,30 @@ def benchmark(
 
     Example: libfs benchmark birds.h5 --head protonet --head ridge --shots 1 --shots 5 --json runs.json
     """
-    from libfs.data.tally import Tally
-    from libfs.episodes.protocol import Protocol
-    from libfs.episodes.selection import select_source
-    from libfs.experiments.benchmarking import name_heads, score
-    from libfs.experiments.learners import Entrants
-
     reports = experiments.report_outputs(json_file, csv_file, markdown, latex)
     options.check_outputs(reports, [source, classes, *(learners or ())])
     if sampler and (ways or shots):
         raise LibfsError("--sampler draws its own ways and shots. Leave out --ways and --shots.")
-    protocol = Protocol(ways or 5, shots or 1, queries, episodes, seed, dirichlet, sampler)
-    names, values = options.backbone_names(library, backbones), options.parse_parameters(parameters)
-    with_heads = bool(heads or names or ensemble or not learners)
-    for_learners = {
-        key.removeprefix("learner."): values.pop(key)
-        for key in list(values)
-        if key.startswith("learner.") or not with_heads
-    }
-    opened = select_source(source, classes)
-    entrants = Entrants(learners, opened, protocol, settings, adapt=adapt, parameters=for_learners)
-    entrants.check_ways()
-    contenders = []
-    if with_heads:
-        made = name_heads(experiments.make_heads(heads or ["auto"], values, ensemble, seed), seed)
-        (data,) = experiments.gather_all([opened], protocol.check, names, settings)
-        contenders = [(name, head, data) for name, head in made.items()]
-    experiments.publish(score(contenders, entrants, tally=Tally(say)), json_file, csv_file, markdown, latex)
+    values = options.parse_parameters(parameters)
+    for_learners = {key: value for key, value in values.items() if key.startswith("learner.")}
+    report = libfs.benchmark(
+        shared.read(source),
+        head=list(dict.fromkeys(heads)) if heads else None,
+        head_params={key: value for key, value in values.items() if key not in for_learners},
+        ensemble=ensemble,
+        learner=learners,
+        adapt=adapt,
+        learner_params={key.removeprefix("learner."): value for key, value in for_learners.items()},
+        ways=ways or 5,
+        shots=shots or 1,
+        queries=queries,
+        episodes=episodes,
+        seed=seed,
+        dirichlet=dirichlet,
+        sampler=sampler,
+        classes=classes,
+        library=options.backbone_names(library, backbones),
+        **shared.settings,
+    )
+    shared.sum_up()
+    experiments.publish(report, json_file, csv_file, markdown, latex)

@@ -1,43 +1,26 @@
 """`demo`: the main job on handwritten digits that come with scikit-learn."""
 
-import tempfile
-from dataclasses import asdict
-from pathlib import Path
-from typing import TYPE_CHECKING
-
+import libfs
 from libfs.cli import options
 from libfs.cli.output import show
+from libfs.cli.shared import Shared, with_shared_options
 
-if TYPE_CHECKING:
-    from libfs.features.passes import Settings
-
-_SHOTS, _QUERIES = 5, 20
+_SHOTS, _CHOSEN = 5, 25
 
 
-@options.extracting
-def demo(settings: "Settings", library: options.Library = None, backbones: options.Backbones = None) -> None:
-    """Fit, save and predict on handwritten digits, and print the accuracy."""
+@with_shared_options
+def demo(shared: Shared, library: options.Library = None, backbones: options.Backbones = None) -> None:
+    """Fit and predict on handwritten digits, and print the accuracy."""
     import numpy as np
-    from PIL import Image
     from sklearn.datasets import load_digits
 
-    from libfs.data.inputs import read_source
-    from libfs.model.classifier import FewShotClassifier, load
-
     digits = load_digits()
+    images = (255 - digits.images * 255 / 16).astype(np.uint8)
     random = np.random.default_rng(0)
-    with tempfile.TemporaryDirectory() as scratch:
-        root = Path(scratch)
-        for digit in range(10):
-            rows = random.permutation(np.flatnonzero(digits.target == digit))[: _SHOTS + _QUERIES]
-            for rank, row in enumerate(rows):
-                folder = root / ("labelled" if rank < _SHOTS else "unseen") / str(digit)
-                folder.mkdir(parents=True, exist_ok=True)
-                Image.fromarray((255 - digits.images[row] * 255 / 16).astype(np.uint8)).save(folder / f"{row}.png")
-        labelled, unseen = read_source(root / "labelled"), read_source(root / "unseen")
-        show(f"Learning 10 handwritten digits from {_SHOTS} images each, then classifying {len(unseen.images)} others.")
-        model = FewShotClassifier(options.backbone_names(library, backbones) or "default", **asdict(settings))
-        model.fit(labelled.images, labelled.labels).save(root / "digits.model")
-        accuracy = load(root / "digits.model", **asdict(settings)).score(unseen.images, unseen.labels)
+    by_digit = np.stack([random.permutation(np.flatnonzero(digits.target == digit))[:_CHOSEN] for digit in range(10)])
+    labelled, unseen = by_digit[:, :_SHOTS].ravel(), by_digit[:, _SHOTS:].ravel()
+    show(f"Learning 10 handwritten digits from {_SHOTS} images each, then classifying {len(unseen)} others.")
+    model = libfs.FewShotClassifier(options.backbone_names(library, backbones) or "default", **shared.settings)
+    accuracy = model.fit(images[labelled], digits.target[labelled]).score(images[unseen], digits.target[unseen])
     show(f"Accuracy: {accuracy:.1%}")
     show("\nOn your own images:\n  libfs fit labelled/ -o my.model\n  libfs predict my.model unsorted/ -o out.csv")

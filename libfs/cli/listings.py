@@ -1,10 +1,10 @@
 """Commands that show what there is: `backbones`, `heads`, `datasets` and `cache`."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from libfs.cli import options
 from libfs.cli.output import say, show, show_table
 from libfs.errors import LibfsError
 
@@ -76,7 +76,7 @@ def datasets() -> None:
 
 
 def cache(
-    cache: options.Cache = None,
+    cache: Annotated[Path | None, Option(metavar="DIR", help="Default: $LIBFS_CACHE, else the user's.")] = None,
     verify: Annotated[bool, Option("--verify", help="Check every row, and delete damaged files.")] = False,
     compact: Annotated[bool, Option("--compact", help="Merge small files.")] = False,
     prune: Annotated[
@@ -108,7 +108,7 @@ def cache(
         ["backbone", "precision", "rows", "MB", "files", "fingerprint"],
         (
             (
-                about.get("name", "(file keys)"),
+                about.get("name", "(file traits)"),
                 about.get("precision", ""),
                 f"{rows:,}",
                 f"{size / 1e6:,.1f}",

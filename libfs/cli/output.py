@@ -1,14 +1,12 @@
 """Results go to standard output, and everything else to standard error."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from libfs._support.outputs import OutputKind
 from libfs._support.report_files import write_report
 from libfs._support.tables import Table
-from libfs.data.tally import Tally
 
 
 def say(message: str) -> None:
@@ -26,15 +24,6 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 def write_text(path: Path | None, kind: OutputKind, render: Callable[[], str]) -> None:
     if path:
         write_report(path, kind, render())
-
-
-@contextmanager
-def tallied() -> Iterator[Tally]:
-    """Name unreadable images as they turn up, and sum up at the end."""
-    tally = Tally(say)
-    yield tally
-    skipped = f", {len(tally.skipped):,} skipped as unreadable" if tally.skipped else ""
-    say(f"Images: {tally.computed:,} extracted, {tally.reused:,} already stored{skipped}.")
 
 
 def _printable(text: str) -> str:

@@ -1,24 +1,22 @@
 """The `train` command."""
 
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Option
 
+import libfs
 from libfs.cli import options
 from libfs.cli.experiments import ClassFile
 from libfs.cli.output import say, show
+from libfs.cli.shared import Shared, with_shared_options
 from libfs.extractors.scratch_names import SCRATCH_VIEWS
 from libfs.training.catalog import METHODS
 
-if TYPE_CHECKING:
-    from libfs.features.passes import Settings
 
-
-@options.extracting
+@with_shared_options
 def train(
-    settings: "Settings",
+    shared: Shared,
     sources: options.Sources,
     method: Annotated[str, Option(metavar="NAME", help=f"{', '.join(METHODS)}.")],
     output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The learner file to write.")],
@@ -57,9 +55,7 @@ def train(
     Example: libfs train birds/ --method protonet --backbone resnet18 --stages 1 --episodes 2000 -o birds.learner
     """
     from libfs._support.plot_files import PLOT, plot_format
-    from libfs.data.tally import Tally
     from libfs.extractors.trained import LEARNER_FILE
-    from libfs.training.api import train as run
     from libfs.training.plots import plot_learning_curve
     from libfs.training.recipe import check_request
 
@@ -73,17 +69,16 @@ def train(
     recipe |= {"augment": augment, "rotate": rotate, "seed": seed}
     extra = options.parse_parameters(parameters)
     check_request(method, extra)  # or `--param output=x` would pass for one of `train`'s own arguments
-    learner = run(
-        sources,
+    learner = libfs.train(
+        shared.read_each(sources),
         method,
         backbones,
         output=output,
         classes=classes,
         val_classes=val_classes,
-        val_sources=val_sources,
-        on_check=(lambda point: say(_describe(method, point))) if settings.progress else None,
-        tally=Tally(say),
-        **asdict(settings) | recipe | extra,
+        val_sources=shared.read_each(val_sources) if val_sources else None,
+        on_check=(lambda point: say(_describe(method, point))) if shared.settings["progress"] else None,
+        **shared.settings | recipe | extra,
     )
     if plot:
         plot_learning_curve(learner, plot)

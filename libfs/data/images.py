@@ -2,64 +2,75 @@
 
 import hashlib
 import os
+import re
 import stat
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from libfs.errors import LibfsError, UnreadableImageError
-from libfs.extractors.decoding import MAX_FILE_BYTES, decode
+from libfs.extractors.decoding import MAX_FILE_BYTES, Content, Kind, decode, inspect_image
 
+MOST_CHANNELS = 4
 # File systems keep coarse times, so a file this new could change again under the same ones.
 _SETTLED_NANOSECONDS = 2_000_000_000
+# Resizing a float image overshoots a little.
+_FLOAT_TOLERANCE = 0.02
+_CONTENT_MARK = re.compile(r"sha256:[0-9a-f]{16}")
 
 
 @dataclass(frozen=True)
 class LazyImage:
-    """An image that is no file of its own, such as a row of an array or a crop."""
+    """An image that is no file of its own and is loaded when needed, such as a row of an array."""
 
     name: str
-    load: Callable[[], Image.Image]
+    load: Callable[[], Any]
 
 
-ImageInput = str | Image.Image | LazyImage
-
-
-def as_images(images: Any) -> list[ImageInput]:
-    """Check what a caller gave as a sequence of paths or PIL images."""
-    if isinstance(images, str | os.PathLike | Image.Image) or not isinstance(images, Iterable):
-        raise LibfsError("expected a list of image paths or PIL images. For a folder, see libfs.read_source.")
-    if getattr(images, "ndim", 1) != 1:
-        raise LibfsError("expected one path or PIL image per item, but got a table of features or pixels.")
-    listed = []
-    for position, image in enumerate(images):
-        if not isinstance(image, str | os.PathLike | Image.Image | LazyImage):
-            raise LibfsError(f"item {position} is of type {type(image).__name__}, not a path or a PIL image.")
-        listed.append(os.fspath(image) if isinstance(image, os.PathLike) else image)
-    return listed
+# A path, encoded bytes, a PIL image, an array, a tensor or a `LazyImage`.
+ImageInput = Any
 
 
 def name_of(image: ImageInput, position: int) -> str:
-    if isinstance(image, Image.Image):
-        return getattr(image, "filename", "") or f"image {position}"
-    return image.name if isinstance(image, LazyImage) else str(image)
+    if isinstance(image, str):
+        return image
+    if isinstance(image, LazyImage):
+        return image.name
+    return getattr(image, "filename", "") or f"image {position}"
 
 
-def read(image: ImageInput) -> tuple[bytes, bytes | Image.Image]:
+def content_mark(key: bytes) -> str:
+    """How a file that libfs writes identifies an image. No spreadsheet takes it for a number."""
+    return f"sha256:{key[:8].hex()}"
+
+
+def is_content_mark(cell: object) -> bool:
+    return isinstance(cell, str) and _CONTENT_MARK.fullmatch(cell) is not None
+
+
+def read(image: ImageInput) -> tuple[bytes, Content]:
     """The image's key, and the very content that the key was computed from."""
     try:
-        if isinstance(image, str):
-            data = _read_file(image)
-            return hashlib.sha256(data).digest(), data
-        pixels = decode(image.load() if isinstance(image, LazyImage) else image)
+        if isinstance(image, LazyImage):
+            image = image.load()
+        if isinstance(image, str | os.PathLike):
+            image = _read_file(image)
+    except LibfsError:
+        raise
     except (OSError, ValueError) as error:
         raise UnreadableImageError(getattr(error, "strerror", None) or str(error)) from error
-    if not pixels.width or not pixels.height:
-        raise UnreadableImageError("the image has no pixels")
-    return hashlib.sha256(f"RGB {pixels.size}".encode() + pixels.tobytes()).digest(), pixels
+    if isinstance(image, bytes):
+        return hashlib.sha256(image).digest(), image
+    pixels = image if isinstance(image, Image.Image) else _as_array(image)
+    if inspect_image(pixels).kind != Kind.PLAIN:
+        values = np.ascontiguousarray(pixels)
+        return hashlib.sha256(f"{values.dtype.str} {values.shape}".encode() + values.tobytes()).digest(), pixels
+    picture = decode(pixels)
+    return hashlib.sha256(f"RGB {picture.size}".encode() + picture.tobytes()).digest(), picture
 
 
 def signature(image: ImageInput) -> bytes | None:
@@ -77,7 +88,12 @@ def signature(image: ImageInput) -> bytes | None:
     return hashlib.sha256(ascii(version).encode()).digest()
 
 
-def _read_file(path: str) -> bytes:
+def is_tensor(value: object) -> bool:
+    """Without importing torch."""
+    return hasattr(value, "detach") and hasattr(value, "movedim")
+
+
+def _read_file(path: str | os.PathLike[str]) -> bytes:
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode):
         raise ValueError("not a file")
@@ -85,3 +101,36 @@ def _read_file(path: str) -> bytes:
         raise ValueError(f"the file is over the limit of {MAX_FILE_BYTES // 2**30} GiB")
     with open(path, "rb") as file:
         return file.read()
+
+
+def _as_array(image: Any) -> np.ndarray:
+    """An array or a tensor as integers [height, width] or [height, width, channels]."""
+    shape = tuple(image.shape)
+    layout = "An array is height x width x channels"
+    if is_tensor(image):
+        layout = "A tensor is channels x height x width"
+        image = image.detach().cpu()
+        image = image.float() if image.is_floating_point() else image
+        image = (image.movedim(0, -1) if image.ndim == 3 else image).numpy()
+    channels_misplaced = image.ndim == 3 and image.shape[0] <= MOST_CHANNELS < image.shape[2]
+    channels_misplaced |= image.ndim == 3 and image.shape[1] <= MOST_CHANNELS < image.shape[2]
+    if image.ndim not in (2, 3) or channels_misplaced or image.dtype.kind not in "buif":
+        raise LibfsError(f"{image.dtype} values of shape {shape} are no image. {layout}, or height x width.")
+    if not image.size:
+        raise UnreadableImageError("the image has no pixels")
+    if image.dtype.kind == "f":
+        return _from_unit_range(image)
+    if image.dtype == np.int64 and image.min() >= 0 and image.max() <= 255:  # the type that Python's integers get
+        return image.astype(np.uint8)
+    return image
+
+
+def _from_unit_range(values: np.ndarray) -> np.ndarray:
+    low, high = float(values.min()), float(values.max())
+    if not -_FLOAT_TOLERANCE <= low <= high <= 1 + _FLOAT_TOLERANCE:
+        cause = "It looks normalised already; libfs normalises for each backbone itself" if low < 0 else "Scale it"
+        raise LibfsError(
+            f"an image of floats runs from {low:.3g} to {high:.3g}. {cause}. "
+            "Give floats from 0 to 1, or integers such as uint8."
+        )
+    return (values.astype(np.float32).clip(0, 1) * 255).round().astype(np.uint8)

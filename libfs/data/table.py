@@ -1,91 +1,216 @@
-"""A list of images with their labels."""
+"""The one table that every kind of input becomes."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Literal, Self
+
+import numpy as np
 
 from libfs._support.spreadsheets import plain_name
 from libfs.cache.feature_file import FeatureFile
 from libfs.data.images import ImageInput, name_of
-from libfs.errors import LibfsError
+from libfs.data.tally import Tally, warn
+from libfs.errors import LibfsError, UnreadableImageError
+
+NO_LABEL = ""
+# The values that become black and white, for each kind of deep image: "integer" and "float".
+PixelRanges = Mapping[str, tuple[float, float]]
 
 _SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+_OPTIONAL_COLUMNS = ("groups",)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Source:
-    """An image without a label has the label "". `rows` are line numbers in a CSV, or rows of `stored`.
+    """One thing that a user handed over.
 
-    `columns` holds a CSV's other columns. A predictions file has `guesses`, and no labels until it is `trusted`.
+    A reader cannot know whether its labels or images will be needed. So it notes in `label_problem` and
+    `image_problem` why they cannot be used, and whoever needs them raises that.
     """
 
     name: str
-    kind: str
-    images: list[ImageInput]
-    labels: list[str]
-    rows: Sequence[int] | None = None
+    kind: Literal["folder", "partly labelled folder", "label file", "feature file", "data set", "list"]
     stored: FeatureFile | None = None
-    columns: dict[str, list[str]] = field(default_factory=dict)
-    guesses: list[str] | None = None
-    to_be_filled: bool = False  # a CSV whose label column is still empty
+    holds_predictions: bool = False
+    to_be_filled: bool = False  # its label column is still empty
+    label_problem: str = ""
+    image_problem: str = ""
+    left_out: Counter[str] = field(default_factory=Counter)
 
-    def column(self, name: str) -> list[str] | None:
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ImageTable:
+    """Images with their labels, a row each. Every function that takes images takes one of these too.
+
+    Attributes
+    ----------
+    images : list
+        Paths, or images in memory.
+    labels : list
+        Each image's label, or "" where it has none.
+    columns : dict of str to list
+        The other columns of a label file or DataFrame. `column` looks one up.
+
+    Examples
+    --------
+    >>> table = libfs.read_source("labelled/")
+    >>> len(table), table.images[0], table.labels[0]
+    (12, 'labelled/blue/0.png', 'blue')
+    """
+
+    sources: tuple[Source, ...]
+    origins: np.ndarray  # each row's position in `sources`
+    lines: np.ndarray  # each row's line in its label file, or its number in any other source
+    images: list[ImageInput]
+    labels: list[Any]
+    columns: dict[str, list[Any]] = field(default_factory=dict)
+    groups: list[Any] | None = None  # rows of one group stay on one side of every split
+    ranges: PixelRanges = field(default_factory=dict)
+    tally: Tally | None = None
+
+    @classmethod
+    def of(
+        cls,
+        source: Source,
+        images: Sequence[ImageInput],
+        labels: Sequence[Any],
+        lines: Sequence[int] | None = None,
+        **more: Any,
+    ) -> Self:
+        """The table of a single source."""
+        numbers = np.arange(len(images)) if lines is None else np.asarray(lines, int)
+        return cls((source,), np.zeros(len(images), int), numbers, list(images), list(labels), **more)
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __repr__(self) -> str:
+        classes = set(self.labels) - {NO_LABEL}
+        return f"<ImageTable of {self.name}: {len(self):,} images, {len(classes):,} classes>"
+
+    @property
+    def name(self) -> str:
+        return ", ".join(dict.fromkeys(source.name for source in self.sources))
+
+    @property
+    def feature_files(self) -> list[FeatureFile]:
+        return [source.stored for source in self.sources if source.stored]
+
+    def column(self, name: str) -> list[Any] | None:
+        """The column of that name, whatever its case, spaces and punctuation, or None."""
         return self.columns.get(plain_name(name))
 
-    def trusted(self) -> Self:
-        """With a model's guesses taken as labels."""
-        return self if self.guesses is None else replace(self, labels=self.guesses, guesses=None)
-
     def path_of(self, position: int) -> str:
+        """The path of the image in that row, or a name for it if it is no file."""
         return name_of(self.images[position], position)
 
     def place_of(self, position: int) -> str:
         """The image's name for a message."""
-        if self.kind == "CSV file" and self.rows:
-            return f"{self.path_of(position)} ({self.name}, line {self.rows[position]})"
+        source = self.sources[self.origins[position]]
+        if source.kind == "label file":
+            return f"{self.path_of(position)} ({source.name}, line {self.lines[position]})"
         return self.path_of(position)
 
-    def take(self, positions: Sequence[int]) -> Self:
-        rows = self.rows or range(len(self.images))
-        return replace(
-            self,
-            images=[self.images[i] for i in positions],
-            labels=[self.labels[i] for i in positions],
-            rows=[rows[i] for i in positions],
-            columns={name: [values[i] for i in positions] for name, values in self.columns.items()},
-            guesses=self.guesses and [self.guesses[i] for i in positions],
-        )
+    def skip(self, position: int, reason: str) -> None:
+        """The one way in which a bad image is dealt with: it is counted if there is a tally, and raised if not."""
+        if self.tally is None:
+            raise UnreadableImageError(f"cannot read {self.place_of(position)}: {reason}.")
+        self.tally.skip(self.place_of(position), reason)
+
+    def take(self, positions: Any) -> Self:
+        """The table of the rows at `positions`, in that order."""
+        rows = np.fromiter(positions, int).tolist()
+
+        def pick(values: list[Any]) -> list[Any]:
+            return [values[row] for row in rows]
+
+        filled = [name for name in _OPTIONAL_COLUMNS if getattr(self, name) is not None]
+        picked: dict[str, Any] = {name: pick(getattr(self, name)) for name in ("images", "labels", *filled)}
+        columns = {name: pick(values) for name, values in self.columns.items()}
+        return replace(self, origins=self.origins[rows], lines=self.lines[rows], columns=columns, **picked)
+
+    def trusted(self) -> Self:
+        """The table with the guesses of any predictions file taken as labels."""
+        if not any(source.holds_predictions for source in self.sources):
+            return self
+        rows = zip(self.origins, self.labels, self.columns["label"])
+        labels = [guess if self.sources[origin].holds_predictions else label for origin, label, guess in rows]
+        sources = tuple(replace(source, holds_predictions=False) for source in self.sources)
+        return replace(self, sources=sources, labels=labels)
 
     def labelled(self) -> Self:
-        """The images that have a label, once it is clear that the labels are meant as classes."""
-        if self.guesses is not None:
+        """The table of the images that have a label, once it is clear that the labels are meant as classes."""
+        has_label = np.array([label != NO_LABEL for label in self.labels], bool)
+        for number, source in enumerate(self.sources):
+            rows = np.flatnonzero(self.origins == number)
+            unlabelled = rows[~has_label[rows]]
+            # A list of suggestions that nobody has filled in is no reason to stop, if other sources have labels.
+            if len(rows) and not (source.to_be_filled and has_label.any()):
+                self._check_labels(source, rows, unlabelled)
+            if len(unlabelled):
+                warn(f"{source.name}: left out {len(unlabelled):,} images that have no label yet.")
+        return self if has_label.all() else self.take(np.flatnonzero(has_label))
+
+    def _check_labels(self, source: Source, rows: np.ndarray, unlabelled: np.ndarray) -> None:
+        if source.holds_predictions:
             raise LibfsError(
-                f"{self.name} holds a model's predictions, not checked labels. Save corrections from `libfs review`, "
-                "or, if you have checked every row, add --trust-predictions."
+                f"{source.name} holds a model's predictions, not checked labels. Save corrections from "
+                "`libfs review`, or, if you have checked every row, add --trust-predictions."
             )
-        loose = [i for i, label in enumerate(self.labels) if not label]
-        if len(loose) == len(self.labels):
-            advice = "Fill in a `label` column" if self.kind == "CSV file" else "Put each class in its own subfolder"
-            raise LibfsError(f"the {self.kind} {self.name} has {len(loose)} images but no labels. {advice}.")
-        if loose and self.kind == "folder":
+        if source.label_problem:
+            raise LibfsError(source.label_problem)
+        if len(unlabelled) == len(rows):
+            advice = {"label file": "Fill in a `label` column", "list": "Give their labels too"}
             raise LibfsError(
-                f"{self.name} has {len(loose)} images beside its class folders, such as {self.path_of(loose[0])}. "
-                "Move them into a class folder or out of the way."
+                f"the {source.kind} {source.name} has {len(rows):,} images but no labels. "
+                f"{advice.get(source.kind, 'Put each class in its own subfolder')}."
             )
-        splits = _split_folders(set(self.labels))
-        if splits and self.kind != "CSV file":
+        if len(unlabelled) and source.kind == "folder":
             raise LibfsError(
-                f"{self.name} holds {' and '.join(f'{split}/' for split in splits)}, which look like splits and not "
-                "classes. Give one of them as the source, or list the labels in a CSV file."
+                f"{source.name} has {len(unlabelled):,} images beside its class folders, such as "
+                f"{self.path_of(unlabelled[0])}. Move them into a class folder or out of the way."
             )
-        return self.take([i for i, label in enumerate(self.labels) if label]) if loose else self
+        if source.kind in ("folder", "feature file") and (splits := _split_folders({self.labels[row] for row in rows})):
+            raise LibfsError(
+                f"{source.name} holds {' and '.join(f'{split}/' for split in splits)}, which look like splits and "
+                "not classes. Give one of them as the source, or list the labels in a CSV file."
+            )
 
 
-def _split_folders(labels: set[str]) -> list[str]:
+def join_tables(tables: Sequence[ImageTable]) -> ImageTable:
+    """The rows of all tables, one after the other."""
+    if len(tables) == 1:
+        return tables[0]
+
+    def join(parts: Sequence[list[Any] | None], blank: Any) -> list[Any]:
+        return [value for table, part in zip(tables, parts) for value in part or [blank] * len(table)]
+
+    first_origins = np.cumsum([0, *(len(table.sources) for table in tables)])
+    column_names = dict.fromkeys(name for table in tables for name in table.columns)
+    optional: dict[str, Any] = {}
+    for name in _OPTIONAL_COLUMNS:
+        if any(parts := [getattr(table, name) for table in tables]):
+            optional[name] = join(parts, None)
+    return ImageTable(
+        sources=tuple(source for table in tables for source in table.sources),
+        origins=np.concatenate([table.origins + first for table, first in zip(tables, first_origins)]),
+        lines=np.concatenate([table.lines for table in tables]),
+        images=[image for table in tables for image in table.images],
+        labels=[label for table in tables for label in table.labels],
+        columns={name: join([table.columns.get(name) for table in tables], "") for name in column_names},
+        tally=next((table.tally for table in tables if table.tally), None),
+        **optional,
+    )
+
+
+def _split_folders(labels: set[Any]) -> list[str]:
     """Sibling folders, at any depth, of which two or more have the names of splits."""
     siblings: dict[str, set[str]] = {}
-    for parts in (label.split("/") for label in labels):
+    for label in labels:
+        parts = str(label).split("/")
         for depth, name in enumerate(parts):
             if name.lower() in _SPLIT_FOLDERS:
-                siblings.setdefault("/".join(parts[:depth]), set()).add("/".join(parts[: depth + 1]))
-    return min((sorted(own) for own in siblings.values() if len(own) > 1), default=[])
+                parent = "/".join(parts[:depth])
+                siblings.setdefault(parent, set()).add("/".join(parts[: depth + 1]))
+    return min((sorted(folders) for folders in siblings.values() if len(folders) > 1), default=[])

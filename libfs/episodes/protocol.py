@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from libfs.episodes.data import Data
+from libfs.episodes.labelled import LabelledFeatures
 from libfs.episodes.samplers import VARIABLE_SAMPLERS, Classes, Episodes, FixedSampler, Sampler, check_count
 from libfs.errors import LibfsError, unknown_name
 
@@ -41,7 +41,7 @@ class Protocol:
         for sampler in self.samplers():
             sampler.check(classes)
 
-    def draw(self, data: Data) -> Iterator[tuple[dict[str, Any], list[Episodes]]]:
+    def draw(self, data: LabelledFeatures) -> Iterator[tuple[dict[str, Any], list[Episodes]]]:
         """Each set of episodes, with the settings that repeat it."""
         classes = Classes(data.labels)
         layout = zlib.crc32(np.concatenate([classes.sizes, classes.rows]).astype("<i8").data)

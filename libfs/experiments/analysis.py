@@ -1,7 +1,7 @@
 """`libfs.analyze`: which features and backbones matter. Chowdhury et al., ICCV 2021, section 5."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,17 +15,26 @@ from libfs._support.progress import Progress
 from libfs._support.streams import cpu_streams, stream_count
 from libfs._support.tables import Table
 from libfs.blocks import Block, by_backbone
-from libfs.episodes.data import Data, gather
+from libfs.data.tally import Tally
+from libfs.episodes.labelled import LabelledFeatures, gather_sets, select_sets
 from libfs.episodes.samplers import Classes, check_count
 from libfs.episodes.selection import ClassNames
 from libfs.episodes.separation import davies_bouldin
 from libfs.errors import LibfsError
 from libfs.extractors.naming import BackboneNames
-from libfs.features.passes import Settings
+from libfs.features.settings import Settings, connected
 from libfs.heads.adam import Adam
 from libfs.heads.geometry import balance_blocks, inner, uniform
 
 _BATCH, _RATE = 200, 1e-3
+_USUAL_WAYS = 40
+
+
+class _Plan(NamedTuple):
+    ways: int
+    problems: int
+    epochs: int
+    seed: int
 
 
 class Importance(NamedTuple):
@@ -47,6 +56,8 @@ class Importance(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Analysis:
+    """What `libfs.analyze` found: an `Importance` for each of the `sources`, by name."""
+
     sources: dict[str, Importance]
     blocks: tuple[Block, ...]
     settings: dict[str, Any]
@@ -65,7 +76,8 @@ class Analysis:
         names, backbones = list(self.sources), list(by_backbone(self.blocks))
         return {
             "Correlation of 1-shot and all-data weights": Table(
-                ["source", "Pearson r"], [[name, f"{own.correlation:.3f}"] for name, own in self.sources.items()]
+                ["source", "Pearson r"],
+                [[name, f"{importance.correlation:.3f}"] for name, importance in self.sources.items()],
             ),
             "Jaccard index of the top 20% (chance: 0.111)": Table(
                 ["source", *names], [[a, *(f"{self.jaccard(a, b):.3f}" for b in names)] for a in names]
@@ -75,7 +87,10 @@ class Analysis:
             ),
             "Davies-Bouldin index (lower is tighter)": Table(
                 ["source", *backbones, "full library"],
-                [[name, *(f"{v:.2f}" for v in own.davies_bouldin.values())] for name, own in self.sources.items()],
+                [
+                    [name, *(f"{v:.2f}" for v in importance.davies_bouldin.values())]
+                    for name, importance in self.sources.items()
+                ],
             ),
         }
 
@@ -85,14 +100,14 @@ class Analysis:
     def to_json(self) -> str:
         sources = {
             name: {
-                "correlation": own.correlation,
+                "correlation": importance.correlation,
                 "jaccard": {other: self.jaccard(name, other) for other in self.sources},
                 "shares": self.shares(name),
-                "davies_bouldin": own.davies_bouldin,
-                "one_shot": own.one_shot.tolist(),
-                "all_data": own.all_data.tolist(),
+                "davies_bouldin": importance.davies_bouldin,
+                "one_shot": importance.one_shot.tolist(),
+                "all_data": importance.all_data.tolist(),
             }
-            for name, own in self.sources.items()
+            for name, importance in self.sources.items()
         }
         return json.dumps({"libfs_version": __version__, "settings": self.settings, "sources": sources}) + "\n"
 
@@ -101,53 +116,68 @@ class Analysis:
 
 
 def analyze(
-    sources: Mapping[str, Any] | Sequence[Any],
+    sources: Any,
+    labels: Any = None,
     *,
-    ways: int = 40,
+    ways: int | None = None,
     problems: int = 50,
     epochs: int = 200,
     seed: int = 0,
     blocks: Sequence[Block] | None = None,
     classes: ClassNames | None = None,
     library: BackboneNames | None = None,
-    settings: Settings | None = None,
+    tally: Tally | None = None,
+    **settings: Any,
 ) -> Analysis:
-    """Fit unpenalised linear layers to random problems, with one image per class and with all of them.
+    """Find which features and backbones matter, by fitting unpenalised linear layers to random problems.
 
-    `sources` is a list of folders, CSV or feature files, or a dict of them or of (features, labels) by name.
+    Each problem is fitted once with one image per class, and once with all of them.
+
+    Parameters
+    ----------
+    sources
+        An array of features, or images in any form that `libfs.read_source` takes. A list of folders or files is
+        several data sets, and so is a dict by name, whose values may be pairs of features and labels.
+    labels : sequence, optional
+        One label per row or image, unless the images bring their labels.
+    ways : int, optional
+        Classes per problem. By default 40, or as many as there are.
+    problems : int, default 50
+        Random problems to average over.
+    epochs : int, default 200
+        Epochs of each linear layer.
+    seed, blocks, classes, library, tally, **settings
+        As for `libfs.benchmark`.
+
+    Returns
+    -------
+    Analysis
+        Print it, or call `to_json` or `to_markdown`.
+
+    Examples
+    --------
+    >>> analysis = libfs.analyze("labelled/", problems=2, epochs=5)
+    >>> analysis.jaccard("labelled", "labelled")
+    1.0
     """
-    for name, value, least in (("ways", ways, 2), ("problems", problems, 1), ("epochs", epochs, 1), ("seed", seed, 0)):
-        check_count(name, value, least)
-    settings = settings or Settings()
-    if not isinstance(sources, Mapping):
-        sources = {str(source): source for source in (sources if isinstance(sources, list | tuple) else [sources])}
-    gathered = {}
-    for name, source in sources.items():
-        features, labels = source if isinstance(source, tuple) else (source, None)
-        gathered[name] = gather(
-            features,
-            labels,
-            lambda own: own.require_ways(ways),
-            blocks=blocks,
-            classes=classes,
-            library=library,
-            settings=settings,
-        )
-    if len({(data.blocks, repr(data.origin.get("backbones"))) for data in gathered.values()}) != 1:
-        raise LibfsError("analyze needs one or more sources, all with the same backbones. Name them with --library.")
+    how = Settings.from_keywords(settings)
+    sets = select_sets(sources, labels, blocks=blocks, classes=classes, tally=tally)
+    fewest = min(len(set(examples.labels)) for examples in sets.values())
+    plan = _Plan(max(2, min(_USUAL_WAYS, fewest)) if ways is None else ways, problems, epochs, seed)
+    for name, least in (("ways", 2), ("problems", 1), ("epochs", 1), ("seed", 0)):
+        check_count(name, getattr(plan, name), least)
+    with connected(how) as how:
+        gathered = gather_sets(sets, library, how, lambda found: found.require_ways(plan.ways))
+    if len({data.blocks for data in gathered}) != 1:
+        raise LibfsError("analyze needs the same backbones in all its sources. Name them with --library.")
     found = {}
-    for name, data in gathered.items():
-        rows = balance_blocks(data.on(settings.device), data.blocks)
-        with Progress(name, 2 * problems, "problems", settings.progress) as bar:
-            one_shot, all_data = (
-                _importance(
-                    rows, Classes(data.labels), ways, epochs, [(seed, kind, i) for i in range(problems)], kind == 0, bar
-                )
-                for kind in (0, 1)
-            )
-        found[name] = Importance(one_shot, all_data, _tightness(data, rows))
-    record = {"ways": ways, "problems": problems, "epochs": epochs, "seed": seed}
-    return Analysis(found, data.blocks, record | {"sources": [data.origin for data in gathered.values()]})
+    for data in gathered:
+        rows = balance_blocks(data.on(how.device), data.blocks)
+        with Progress(data.name, 2 * problems, "problems", how.progress) as bar:
+            one_shot = _importance(rows, Classes(data.labels), plan, bar, one_shot=True)
+            all_data = _importance(rows, Classes(data.labels), plan, bar, one_shot=False)
+        found[data.name] = Importance(one_shot, all_data, _tightness(data, rows))
+    return Analysis(found, gathered[0].blocks, plan._asdict() | {"sources": [data.origin for data in gathered]})
 
 
 def fit_linear(rows: Tensor, labels: Tensor, epochs: int, generator: torch.Generator) -> Tensor:
@@ -164,34 +194,27 @@ def fit_linear(rows: Tensor, labels: Tensor, epochs: int, generator: torch.Gener
     return weights
 
 
-def _importance(
-    features: Tensor,
-    classes: Classes,
-    ways: int,
-    epochs: int,
-    seeds: list[tuple[int, ...]],
-    one_shot: bool,
-    progress: Progress,
-) -> np.ndarray:
+def _importance(features: Tensor, classes: Classes, plan: _Plan, progress: Progress, *, one_shot: bool) -> np.ndarray:
     members = classes.members()
 
-    def solve(seed: tuple[int, ...]) -> np.ndarray:
-        random = np.random.default_rng(seed)
-        chosen = [members[i] for i in random.choice(len(members), ways, replace=False)]
+    def solve(problem: int) -> np.ndarray:
+        random = np.random.default_rng((plan.seed, 0 if one_shot else 1, problem))
+        chosen = [members[i] for i in random.choice(len(members), plan.ways, replace=False)]
         chosen = [random.choice(rows, 1) for rows in chosen] if one_shot else chosen
-        labels = torch.from_numpy(np.repeat(np.arange(ways), [len(rows) for rows in chosen]))
+        labels = torch.from_numpy(np.repeat(np.arange(plan.ways), [len(rows) for rows in chosen]))
         generator = torch.Generator().manual_seed(int(random.integers(2**31)))
-        return fit_linear(features[np.concatenate(chosen)], labels, epochs, generator).abs().sum(0).cpu().numpy()
+        weights = fit_linear(features[np.concatenate(chosen)], labels, plan.epochs, generator)
+        return weights.abs().sum(0).cpu().numpy()
 
     total = np.zeros(features.shape[1])
-    with cpu_streams(stream_count(len(seeds)) if features.device.type == "cpu" else 1) as pool:
-        for importance in pool.map(solve, seeds):
+    with cpu_streams(stream_count(plan.problems) if features.device.type == "cpu" else 1) as pool:
+        for importance in pool.map(solve, range(plan.problems)):
             total += importance
             progress.advance(1)
-    return total / len(seeds)
+    return total / plan.problems
 
 
-def _tightness(data: Data, rows: Tensor) -> dict[str, float]:
-    columns = {name: own for name, (_, own) in by_backbone(data.blocks).items()} | {"full library": slice(None)}
+def _tightness(data: LabelledFeatures, rows: Tensor) -> dict[str, float]:
+    parts = {name: columns for name, (_, columns) in by_backbone(data.blocks).items()} | {"full library": slice(None)}
     classes = Classes(data.labels)
-    return {name: davies_bouldin(rows[:, own], classes) for name, own in columns.items()}
+    return {name: davies_bouldin(rows[:, columns], classes) for name, columns in parts.items()}

@@ -1,28 +1,20 @@
 """`libfs.benchmark`: heads scored on the same episodes."""
 
-import os
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-from sklearn.base import clone
-
-from libfs import heads
 from libfs._support.progress import Progress
 from libfs.blocks import Block
 from libfs.data.tally import Tally
-from libfs.episodes.data import Data, gather, select
+from libfs.episodes.labelled import gather, select
 from libfs.episodes.protocol import Protocol
-from libfs.episodes.results import Report, Result
-from libfs.episodes.samplers import Episodes, Sampler
-from libfs.episodes.scoring import accuracies, predict_batched, predict_with_joblib
+from libfs.episodes.results import Report
+from libfs.episodes.samplers import Sampler
 from libfs.episodes.selection import ClassNames
-from libfs.errors import LibfsError
-from libfs.experiments.learners import Entrants, Learners
+from libfs.experiments.contenders import Contender, check_same_images, name_heads
+from libfs.experiments.learners import Learners, check_learners, describe_learners, gather_for_learners, plan_learners
 from libfs.extractors.naming import BackboneNames
-from libfs.features.passes import Settings
-from libfs.heads import Ensemble, Head
+from libfs.features.settings import Settings, connected
 
 
 def benchmark(
@@ -30,6 +22,8 @@ def benchmark(
     labels: Any = None,
     head: Any = None,
     *,
+    head_params: Mapping[str, Any] | None = None,
+    ensemble: str | None = None,
     learner: Learners | None = None,
     adapt: bool = False,
     learner_params: Mapping[str, Any] | None = None,
@@ -43,107 +37,89 @@ def benchmark(
     blocks: Sequence[Block] | None = None,
     classes: ClassNames | None = None,
     library: BackboneNames | None = None,
-    device: str = "auto",
-    precision: str = "auto",
-    cache: bool | str | os.PathLike[str] = True,
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-) -> Report:
-    """Score heads on few-shot episodes, for every combination of `ways` and `shots`.
-
-    features   An array [n, d], with `labels` and optionally `blocks`; or a folder, CSV or feature file.
-    head       A name, a head or any scikit-learn classifier; or a list of them, or a dict by name.
-               The default is "auto", or none if there is a learner.
-    learner    A file from `libfs train`, or what `libfs.train` returns; or a list of them, or a dict by name.
-    adapt      Also score the learners with further adaptation. `learner_params` are set on their heads.
-    dirichlet  Draw each episode's query proportions from a Dirichlet distribution of this concentration.
-    sampler    "meta-dataset" or "meta-dataset-grouped", in place of fixed ways, shots and queries.
-    classes    Names of classes or of their parent folders to keep, or a text file of them.
-    n_jobs     joblib workers for classifiers that are not libfs heads.
-
-    >>> report = benchmark(features, labels, head=["protonet", "ridge"], shots=[1, 5])
-    >>> report.find("ridge", shots=5).minus(report.find("protonet", shots=5))
-    """
-    protocol = Protocol(ways, shots, queries, episodes, seed, dirichlet, sampler)
-    settings = Settings(cache=cache, device=device, precision=precision, progress=progress)
-    opened = select(features, labels, blocks, classes)
-    entrants = Entrants(learner, opened, protocol, settings, adapt=adapt, parameters=learner_params)
-    entrants.check_ways()
-    contenders = []
-    if head is not None or not entrants.listed:
-        named = name_heads("auto" if head is None else head, seed)
-        data = gather(opened, None, protocol.check, library=library, settings=settings)
-        contenders = [(name, own, data) for name, own in named.items()]
-    return score(contenders, entrants, n_jobs=n_jobs)
-
-
-def score(
-    heads_on_data: Sequence[tuple[str, Any, Data]],
-    entrants: Entrants,
-    *,
     n_jobs: int | None = None,
     tally: Tally | None = None,
+    **settings: Any,
 ) -> Report:
-    """Score each named head and each learner on its own rows of the same images, under the entrants' protocol."""
-    protocol, settings = entrants.protocol, entrants.settings
-    contenders = [*heads_on_data, *((entrant.name, entrant.head, own) for entrant, own in entrants.gather(tally))]
-    first, results = contenders[0][2], []
-    for _, _, data in contenders:
-        check_same_images(first, data)
-    for record, drawn in protocol.draw(first):
-        for name, head, data in contenders:
-            rows = data.on(settings.device) if isinstance(head, Head) else data.features
-            started = time.perf_counter()
-            with Progress(name, protocol.episodes, "episodes", settings.progress) as bar:
-                if isinstance(head, Head):
-                    head = head if head.blocks is not None else clone(head).set_params(blocks=data.blocks)
-                    predictions = predict_batched(head, rows, drawn, bar)
-                else:
-                    predictions = predict_with_joblib(head, rows.numpy(), drawn, bar, protocol.seed, n_jobs)
-            results.append(result_of(name, head, record, drawn, accuracies(predictions, drawn), started))
-    return Report(results, first.describe(settings.device) | entrants.describe())
+    """Score heads on the same few-shot episodes, for every combination of `ways` and `shots`.
 
+    Parameters
+    ----------
+    features
+        An array of features [n, d], or images in any form that `libfs.read_source` takes.
+    labels : sequence, optional
+        One label per row or image, unless the images bring their labels.
+    head : optional
+        A name, a head or any scikit-learn classifier; or a list of them, or a dict by name. The default is "auto",
+        or none if there is just a learner.
+    head_params : dict, optional
+        For the heads given by name: ``KEY`` is set on each that has it, and ``HEAD.KEY`` on that one. With no head,
+        they go to the learners.
+    ensemble : {"hard", "soft"}, optional
+        Fits each head once per backbone.
+    learner : optional
+        A file from `libfs train`, or what `libfs.train` returns; or a list of them, or a dict by name.
+    adapt : bool, default False
+        Also scores the learners with further adaptation.
+    learner_params : dict, optional
+        Parameters for the learners' heads.
+    ways, shots : int or list of int, default 5 and 1
+        Classes per episode, and labelled images per class.
+    queries : int, default 15
+        Queries per class.
+    episodes : int, default 600
+    seed : int, default 0
+    dirichlet : float, optional
+        Draws each episode's query proportions from a Dirichlet distribution of this concentration.
+    sampler : {"meta-dataset", "meta-dataset-grouped"}, optional
+        In place of fixed ways, shots and queries.
+    blocks : list of Block, optional
+        Describes the columns of an array.
+    classes : list or path, optional
+        Names of classes or of their parent folders to keep, or a text file of them.
+    library : str or list, optional
+        The backbones. By default, those of a feature file, or else "default".
+    n_jobs : int, optional
+        joblib workers for classifiers that are not libfs heads.
+    tally : Tally, optional
+        Skips and counts unreadable images.
+    **settings
+        `device`, `cache` and the other keywords of `libfs.Settings`.
 
-def check_same_images(first: Data, other: Data) -> None:
-    if other is not first and other.keys != first.keys:
-        raise LibfsError(f"the images of {first.name} changed while they were being read. Run this again.")
+    Returns
+    -------
+    Report
 
+    Examples
+    --------
+    >>> report = libfs.benchmark("labelled/", head=["protonet", "ridge"], ways=3, shots=[1, 2], queries=2)
+    >>> difference = report.find("ridge", shots=2).minus(report.find("protonet", shots=2))
+    >>> len(report), report.find("ridge", shots=2).accuracy
+    (4, 100.0)
+    """
+    protocol = Protocol(ways, shots, queries, episodes, seed, dirichlet, sampler)
+    how = Settings.from_keywords(settings)
+    examples = select(features, labels, blocks=blocks, classes=classes, tally=tally)
+    has_heads = head is not None or library is not None or ensemble is not None or not learner
+    named = name_heads("auto" if head is None else head, seed, head_params, ensemble) if has_heads else {}
+    for_learners = learner_params if has_heads else {**(head_params or {}), **(learner_params or {})}
+    runs = plan_learners(learner, protocol, how, adapt=adapt, parameters=for_learners)
+    check_learners(runs, examples)
+    for run in runs:
+        for task in protocol.samplers():
+            run.learner.check_ways(task.settings()["ways"])
 
-def name_heads(head: Any, seed: int) -> dict[str, Any]:
-    """Checked heads by the names that the report gives them."""
-    pairs = (
-        head.items()
-        if isinstance(head, Mapping)
-        else [(None, h) for h in (head if isinstance(head, list | tuple) else [head])]
-    )
-    named: dict[str, Any] = {}
-    for name, given in pairs:
-        made = heads.make(given, random_state=seed) if isinstance(given, str) else given
-        if isinstance(made, Head):
-            made.check_parameters()
-        elif isinstance(made, type) or not all(hasattr(made, method) for method in ("fit", "predict", "get_params")):
-            raise LibfsError(f"a head is a name or a scikit-learn classifier, not {given!r}.")
-        name = base = name or _default_name(made)
-        for number in range(2, len(named) + 2):
-            name = f"{base} #{number}" if name in named else name
-        named[name] = made
-    if not named:
-        raise LibfsError("no head was given.")
-    return named
-
-
-def result_of(
-    name: str, head: Any, record: dict[str, Any], episodes: Sequence[Episodes], scores: np.ndarray, started: float
-) -> Result:
-    parameters = {key: value for key, value in head.get_params().items() if not key.endswith("blocks")}
-    parameters = {key: value for key, value in parameters.items() if not isinstance(value, bytes)}
-    capped = 100 * float(np.concatenate([batch.capped for batch in episodes]).mean())
-    return Result(
-        name, record, scores, time.perf_counter() - started, getattr(head, "transductive", False), parameters, capped
-    )
-
-
-def _default_name(head: Any) -> str:
-    if isinstance(head, Ensemble):
-        return f"{_default_name(head.head)}, {head.voting} ensemble"
-    return heads.name_of(head) or type(head).__name__
+    with connected(how) as how:
+        contenders = []
+        if named:
+            data = gather(examples, library, how, protocol.check)
+            contenders += [Contender(name, made, data) for name, made in named.items()]
+        for run, data in zip(runs, gather_for_learners(runs, examples, protocol, how)):
+            contenders.append(Contender(run.name, run.head, data))
+        check_same_images(contenders)
+        results = []
+        for record, drawn in protocol.draw(contenders[0].data):
+            for contender in contenders:
+                with Progress(contender.name, episodes, "episodes", how.progress) as bar:
+                    results.append(contender.score(record, drawn, how.device, bar, n_jobs))
+        return Report(results, contenders[0].data.describe(how.device) | describe_learners(runs))

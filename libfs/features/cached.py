@@ -1,62 +1,111 @@
-"""The cache as extraction uses it: a store per backbone, and one of content keys by file signature."""
+"""The cache as extraction uses it: a store of rows per backbone, and one of what is known of each file."""
 
+import hashlib
 import json
+import struct
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from libfs.cache.store import FILE_KEYS, RowStore, open_store
+from libfs.cache.store import FILE_TRAITS, RowStore, open_store
+from libfs.data import images
+from libfs.data.table import PixelRanges
 from libfs.errors import LibfsError
 from libfs.extractors.backbone import Backbone
+from libfs.extractors.decoding import Content, Kind, Traits, inspect_image
 from libfs.features.settings import Settings
 
 # For this few images, reading the files costs less than keeping their signatures.
 _QUICKER_TO_HASH = 4
+_TRAITS_LAYOUT = struct.Struct("<BddII")
+_PLAIN = Traits()
+_PLAIN_BYTES = _TRAITS_LAYOUT.pack(*_PLAIN)
 
 
-class Shelf(ExitStack):
+class Identity(NamedTuple):
+    """What an image is: its content key, and what decoding it involves."""
+
+    key: bytes
+    traits: Traits
+
+    def value_range(self, ranges: PixelRanges) -> tuple[float, float] | None:
+        return ranges.get(self.traits.kind.name.lower())
+
+    def row_key(self, ranges: PixelRanges) -> bytes:
+        """The key of its features in the cache. That of an ordinary image is its content key."""
+        if self.traits.kind == Kind.PLAIN:
+            return self.key
+        return hashlib.sha256(self.key + f"range {self.value_range(ranges)}".encode()).digest()
+
+
+class Stores(ExitStack):
     """Without a cache folder it holds nothing. Leaving it, for any reason, makes the rows put so far durable."""
 
-    def __init__(self, backbones: Sequence[Backbone], settings: Settings, images: int) -> None:
+    def __init__(self, backbones: Sequence[Backbone], settings: Settings, image_count: int) -> None:
         super().__init__()
-        self.stores: list[RowStore] = []
-        self.file_keys: RowStore | None = None
+        self.max_pixels = settings.max_pixels
+        self.by_backbone: list[RowStore] = []
+        self.files: RowStore | None = None
         if folder := settings.cache_folder:
-            if images > _QUICKER_TO_HASH:
-                self.file_keys = self.enter_context(open_store(folder, FILE_KEYS))
-                self.callback(self._flush_keys, self.file_keys)
-            precision = settings.resolved_precision
+            if image_count > _QUICKER_TO_HASH:
+                self.files = self.enter_context(open_store(folder, FILE_TRAITS))
+                self.callback(_flush_if_writable, self.files)
+            precision = settings.resolved_precision if backbones else ""
             for backbone in backbones:
-                label = _label(replace(backbone, weights=None), precision)
-                self.stores.append(self.enter_context(open_store(folder, *label)))
+                fingerprint, description = _describe(replace(backbone, weights=None), precision)
+                self.by_backbone.append(self.enter_context(open_store(folder, fingerprint, description)))
 
     def check_writable(self) -> None:
-        for store in self.stores:
+        for store in self.by_backbone:
             store.check_writable()
 
-    def put(self, key: bytes, rows: dict[int, np.ndarray]) -> None:
-        for position, row in rows.items() if self.stores else ():
-            self.stores[position].put(key, row)
+    def put(self, row_key: bytes, rows: dict[int, np.ndarray]) -> None:
+        """`rows` are by the backbone's position."""
+        if self.by_backbone:
+            for position, row in rows.items():
+                self.by_backbone[position].put(row_key, row)
 
-    def recall_keys(self, signatures: Sequence[bytes]) -> dict[bytes, bytes]:
-        found = self.file_keys.get(signatures) if self.file_keys else {}
-        return {signature: key.tobytes() for signature, key in found.items()}
+    def recall(self, listed: Sequence[images.ImageInput]) -> list[Identity | None]:
+        """The identities of the files that have not changed since they were last read."""
+        identities: list[Identity | None] = [None] * len(listed)
+        if self.files:
+            signatures = {place: found for place, image in enumerate(listed) if (found := images.signature(image))}
+            places = list(signatures)
+            for numbers, rows in self.files.read(list(signatures.values())):
+                for number, row in zip(numbers.tolist(), rows):
+                    identities[places[number]] = _unpack(row.tobytes())
+        return identities
 
-    def remember_key(self, signature: bytes, key: bytes) -> None:
-        if self.file_keys:
+    def read(self, image: images.ImageInput, recalled: Identity | None) -> tuple[Identity, Content]:
+        """Read the image, and remember its identity. Raises `UnreadableImageError`."""
+        signature = images.signature(image) if self.files else None  # first, so that a change meanwhile shows
+        key, content = images.read(image)
+        if recalled and recalled.key == key:
+            return recalled, content
+        identity = Identity(key, inspect_image(content, self.max_pixels))
+        if self.files and signature:
             with suppress(LibfsError):  # signatures only save time, and a read-only cache must still answer
-                self.file_keys.put(signature, np.frombuffer(key, np.uint8))
+                self.files.put(signature, np.frombuffer(key + _TRAITS_LAYOUT.pack(*identity.traits), np.uint8))
+        return identity, content
 
-    @staticmethod
-    def _flush_keys(store: RowStore) -> None:
-        with suppress(LibfsError):
-            store.flush()
+
+def _unpack(row: bytes) -> Identity:
+    key, packed = row[:32], row[32:]
+    if packed == _PLAIN_BYTES:
+        return Identity(key, _PLAIN)
+    kind, *others = _TRAITS_LAYOUT.unpack(packed)
+    return Identity(key, Traits(Kind(kind), *others))
+
+
+def _flush_if_writable(store: RowStore) -> None:
+    with suppress(LibfsError):
+        store.flush()
 
 
 @lru_cache
-def _label(backbone: Backbone, precision: str) -> tuple[str, str]:
-    """A store's fingerprint and description."""
+def _describe(backbone: Backbone, precision: str) -> tuple[str, str]:
     return backbone.fingerprint(precision), json.dumps(backbone.to_json() | {"precision": precision})

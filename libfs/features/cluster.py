@@ -6,22 +6,25 @@ import pickle
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
 import torch
+from joblib import parallel_config
 
 from libfs._support.progress import Progress
-from libfs.data import images as image_inputs
+from libfs.data import images
 from libfs.errors import LibfsError, UnreadableImageError, unknown_name
 from libfs.extractors.backbone import Backbone
 from libfs.extractors.devices import PRECISIONS
 from libfs.extractors.runtime import Job
-from libfs.features.cached import Shelf
-from libfs.features.extraction import Run, runner_for
+from libfs.features.cached import Stores
+from libfs.features.extraction import Extraction
+from libfs.features.feeder import job_for, runner_for
 from libfs.features.settings import Settings
 
 _RETRIES = 3
@@ -33,10 +36,10 @@ _LOOPBACK = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"
 
 
 @contextmanager
-def connected(settings: Settings) -> Iterator[Settings]:
+def connect(settings: Settings) -> Iterator[Settings]:
     """Start or join Ray unless it is running, and give the settings with the workers' device and precision.
 
-    Only what was started here is shut down.
+    Meanwhile, episodes spread over the cluster. Only what was started here is shut down.
     """
     if settings.device not in ("auto", "cpu", "cuda"):
         raise unknown_name("device for Ray", settings.device, ["auto", "cpu", "cuda"])
@@ -47,53 +50,64 @@ def connected(settings: Settings) -> Iterator[Settings]:
         gpus = ray.cluster_resources().get("GPU", 0)
         if settings.device == "cuda" and not gpus:
             raise LibfsError("the Ray cluster has no GPU. Use device cpu or auto.")
-        own = replace(settings, device="cuda" if gpus and settings.device != "cpu" else "cpu", ray=None)
+        there = replace(settings, device="cuda" if gpus and settings.device != "cpu" else "cpu", ray=None)
         if settings.ray != "local" and settings.precision == "auto":
-            ask = ray.remote(num_gpus=int(own.device == "cuda"), max_retries=_RETRIES)(lambda: own.resolved_precision)
+            on_a_worker = ray.remote(num_gpus=int(there.device == "cuda"), max_retries=_RETRIES)
             with _explained(ray):
-                own = replace(own, precision=ray.get(ask.remote(), timeout=_PLACEMENT_SECONDS))
-        precision = own.resolved_precision if own.precision == "auto" else own.precision
-        yield replace(own, precision=precision, ray=settings.ray)
+                answer = on_a_worker(lambda: there.resolved_precision).remote()
+                there = replace(there, precision=ray.get(answer, timeout=_PLACEMENT_SECONDS))
+        precision = there.resolved_precision if there.precision == "auto" else there.precision
+        from ray.util.joblib import register_ray
+
+        register_ray()
+        stack.enter_context(parallel_config(backend="ray", n_jobs=-1))
+        yield replace(there, precision=precision, ray=settings.ray)
 
 
-def joblib_on_ray() -> AbstractContextManager[Any]:
-    """While this is entered, episodes spread over the connected cluster."""
-    from joblib import parallel_config
-    from ray.util.joblib import register_ray
+class _Task(NamedTuple):
+    """A `job` whose image is a path is read by the worker, which checks that it has this content `key`."""
 
-    register_ray()
-    return parallel_config(backend="ray", n_jobs=-1)
+    job: Job
+    key: bytes
 
 
-def fill_cache(run: Run, backbones: Sequence[Backbone], settings: Settings) -> None:
-    """Extract what the cache lacks. `settings` come from `connected`."""
+class _Answer(NamedTuple):
+    fingerprints: list[str]
+    rows: dict[int, np.ndarray] | None = None
+    failure: str = ""
+    unreachable: bool = False
+
+
+def fill_cache(extraction: Extraction, backbones: Sequence[Backbone], settings: Settings) -> None:
+    """Extract what the cache lacks. `settings` come from `connect`."""
     import ray
 
-    with Shelf(backbones, settings, len(run.images)) as shelf:
-        tasks, copies = _survey(run, backbones, shelf, settings)
+    with Stores(backbones, settings, len(extraction.positions)) as stores:
+        tasks, positions_by_key = _survey(extraction, backbones, stores, settings)
         if not tasks:
             return
-        shelf.check_writable()
+        stores.check_writable()
+        row_keys = list(positions_by_key)
         expected = [backbone.fingerprint(settings.precision) for backbone in backbones]
         with Progress("Extracting on Ray", len(tasks), "images", settings.progress) as progress, _explained(ray):
-            for block in _dataset(ray, tasks, backbones, settings).iter_batches(
-                batch_size=None, batch_format="pyarrow"
-            ):
-                for position, packed in zip(block["position"].to_pylist(), block["result"].to_pylist()):
-                    key, fingerprints, outcome = pickle.loads(packed)
-                    if fingerprints != expected:
+            dataset = _dataset(ray, tasks, backbones, settings)
+            for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
+                for number, packed in zip(block["number"].to_pylist(), block["answer"].to_pylist()):
+                    answer = pickle.loads(packed)
+                    if answer.fingerprints != expected:
                         raise LibfsError("a Ray worker extracts differently. Install the same libfs on every node.")
-                    if isinstance(outcome, dict):
-                        shelf.put(key, outcome)
-                        run.computed[position] = True
-                        continue
-                    if not key and os.path.isfile(name := str(run.images[position])):
-                        raise LibfsError(
-                            f"a Ray worker cannot read {name} ({outcome}). All nodes need it at that path."
-                        )
-                    for own in (position, *copies.get(position, ())):
-                        run.fail(own, outcome)
+                    _keep(answer, row_keys[number], positions_by_key[row_keys[number]], extraction, stores)
                 progress.advance(len(block))
+
+
+def _keep(answer: _Answer, row_key: bytes, positions: list[int], extraction: Extraction, stores: Stores) -> None:
+    if answer.rows is not None:
+        stores.put(row_key, answer.rows)
+        extraction.computed.add(positions[0])
+    elif answer.unreachable and os.path.isfile(name := extraction.table.path_of(positions[0])):
+        raise LibfsError(f"a Ray worker cannot read {name} ({answer.failure}). All nodes need it at that path.")
+    elif answer.failure:
+        extraction.failures |= dict.fromkeys(positions, answer.failure)
 
 
 class _Actor:
@@ -105,46 +119,46 @@ class _Actor:
         self.fingerprints = [backbone.fingerprint(settings.precision) for backbone in backbones]
 
     def __call__(self, block: Any) -> dict[str, Any]:
-        tasks, size = [pickle.loads(packed) for packed in block["task"].to_pylist()], self.runner.batch_size
-        keys, jobs, problems = [], [], {}
-        for number, (image, wanted) in enumerate(tasks):
+        answers = [_Answer(self.fingerprints)] * len(block)
+        jobs: dict[int, Job] = {}
+        for number, packed in enumerate(block["task"].to_pylist()):
+            job, key = pickle.loads(packed)
             try:
-                key, content = image_inputs.read(image)
+                found_key, content = images.read(job.image) if isinstance(job.image, str) else (key, job.image)
             except UnreadableImageError as error:
-                key, content, problems[number] = b"", b"", error
-            keys.append(key)
-            jobs.append(Job(content, wanted))
-        pending = [self.runner.submit(jobs[start : start + size]) for start in range(0, len(jobs), size)]
-        outcomes = [problems.get(n, own) for n, own in enumerate(own for wait in pending for own in wait())]
-        results = [
-            pickle.dumps((key, self.fingerprints, own if isinstance(own, dict) else str(own)))
-            for key, own in zip(keys, outcomes)
-        ]
-        return {"position": block["position"].to_numpy(), "result": np.array(results, dtype=object)}
+                answers[number] = _Answer(self.fingerprints, failure=str(error), unreachable=True)
+                continue
+            if found_key == key:  # else the file has changed, and the driver extracts it anew
+                jobs[number] = job._replace(image=content)
+        listed, size = list(jobs.values()), self.runner.batch_size
+        pending = [self.runner.submit(listed[start : start + size]) for start in range(0, len(listed), size)]
+        for number, outcome in zip(jobs, (outcome for wait in pending for outcome in wait())):
+            failed = isinstance(outcome, UnreadableImageError)
+            answers[number] = answers[number]._replace(**{"failure": str(outcome)} if failed else {"rows": outcome})
+        return {"number": block["number"].to_numpy(), "answer": np.array(list(map(pickle.dumps, answers)), object)}
 
 
 def _survey(
-    run: Run, backbones: Sequence[Backbone], shelf: Shelf, settings: Settings
-) -> tuple[dict[int, bytes], dict[int, list[int]]]:
-    """The task for each image that lacks rows, and the positions of its copies, which need none."""
-    tasks: dict[int, bytes] = {}
-    copies: dict[int, list[int]] = {}
-    firsts: dict[bytes, int] = {}
-    with Progress("Looking up", len(run.images), "images", settings.progress) as progress:
-        for window in run.blank_windows():
-            for group in run.lacking(window, backbones, shelf, progress):
-                for entry in group:
-                    if (first := firsts.setdefault(entry.key, entry.position)) != entry.position:
-                        copies.setdefault(first, []).append(entry.position)
-                        continue
-                    image = run.images[first]
-                    sent = os.path.abspath(image) if isinstance(image, str) else entry.content
-                    tasks[first] = pickle.dumps((sent, entry.lacks(backbones)))
-                progress.advance(len(group))
-    return tasks, copies
+    extraction: Extraction, backbones: Sequence[Backbone], stores: Stores, settings: Settings
+) -> tuple[list[bytes], dict[bytes, list[int]]]:
+    """A pickled task for each row that the cache lacks and, in the same order, the images that wait for it."""
+    tasks = []
+    positions_by_key: dict[bytes, list[int]] = {}
+    with Progress("Looking up", len(extraction.positions), "images", settings.progress) as progress:
+        for window in extraction.blank_windows(backbones):
+            for unfilled in chain.from_iterable(window.fill_from_cache(stores)):
+                position = int(window.positions[unfilled.row])
+                waiting = positions_by_key.setdefault(window.row_key(unfilled.row), [])
+                if not waiting:
+                    job, image = job_for(unfilled), extraction.table.images[position]
+                    job = job._replace(image=os.path.abspath(image)) if isinstance(image, str) else job  # type: ignore[arg-type]
+                    tasks.append(pickle.dumps(_Task(job, unfilled.identity.key)))
+                waiting.append(position)
+            progress.advance(len(window.positions))
+    return tasks, positions_by_key
 
 
-def _dataset(ray: Any, tasks: dict[int, bytes], backbones: Sequence[Backbone], settings: Settings) -> Any:
+def _dataset(ray: Any, tasks: list[bytes], backbones: Sequence[Backbone], settings: Settings) -> Any:
     import pyarrow
 
     resources, on_gpu = ray.cluster_resources(), settings.device == "cuda"
@@ -154,7 +168,7 @@ def _dataset(ray: Any, tasks: dict[int, bytes], backbones: Sequence[Backbone], s
     slots = min(cpus, int(resources["GPU"])) if on_gpu else cpus
     threads = min(_CPUS_PER_GPU, cpus // slots)
     size = max(1, min(_GPU_BLOCK if on_gpu else _CPU_BLOCK, len(tasks) // (4 * slots)))
-    table = pyarrow.table({"position": list(tasks), "task": pyarrow.array(tasks.values(), pyarrow.large_binary())})
+    table = pyarrow.table({"number": np.arange(len(tasks)), "task": pyarrow.array(tasks, pyarrow.large_binary())})
     blocks = [table.take(np.arange(start, min(start + size, len(table)))) for start in range(0, len(table), size)]
     dataset = ray.data.from_arrow(blocks)
     context = dataset.context

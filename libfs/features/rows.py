@@ -1,154 +1,129 @@
-"""Features for sources of any kind: stored rows from feature files, and extracted rows for the rest."""
+"""The one way from a table to its rows of features: stored ones from feature files, and extracted ones for the rest."""
 
-import warnings
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, groupby
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from libfs.cache.feature_file import FeatureFile, Rows
-from libfs.data.inputs import Source
-from libfs.data.tally import Tally
-from libfs.errors import LibfsError, LibfsWarning
+from libfs.data.table import ImageTable
+from libfs.data.tally import warn
+from libfs.errors import LibfsError
 from libfs.extractors.backbone import Backbone
-from libfs.extractors.naming import BackboneNames, describe
-from libfs.extractors.weights import pin
-from libfs.features.passes import Settings, extract
+from libfs.extractors.decoding import Kind
+from libfs.features.cached import Identity
+from libfs.features.extraction import Extraction
+from libfs.features.settings import Settings
+from libfs.features.window import Window
 
 
-def stored_backbones(stored: FeatureFile) -> tuple[Backbone, ...]:
-    return tuple(
-        Backbone.from_json(data, stored.attachments.get(data["digest"])) for data in stored.metadata["backbones"]
-    )
+class Rows(NamedTuple):
+    """The float32 `features` [n, d] of the images at `positions` in `table`, with their content keys."""
+
+    table: ImageTable
+    positions: np.ndarray
+    keys: list[bytes]
+    features: np.ndarray
+
+    @property
+    def paths(self) -> list[str]:
+        return [self.table.path_of(position) for position in self.positions.tolist()]
+
+    @property
+    def labels(self) -> list[Any]:
+        return [self.table.labels[position] for position in self.positions.tolist()]
+
+    @property
+    def groups(self) -> list[Any] | None:
+        groups = self.table.groups
+        return None if groups is None else [groups[position] for position in self.positions.tolist()]
 
 
-def choose_backbones(names: BackboneNames | None, sources: Sequence[Source]) -> tuple[Backbone, ...]:
-    """The named backbones, or else those of the first feature file, or else the default library."""
-    held = next((stored_backbones(source.stored) for source in sources if source.stored), ())
-    if names is None and held:
-        return held
-    by_name = {backbone.name: backbone for backbone in held}
-    # A feature file knows its weights already, and they may not be on this machine.
-    return tuple(
-        by_name.get(backbone.name, backbone) if held and not backbone.digest else pin(backbone)
-        for backbone in describe("default" if names is None else names)
-    )
-
-
-def stream_rows(
-    sources: Sequence[Source], backbones: Sequence[Backbone], settings: Settings, tally: Tally | None = None
-) -> Iterator[Rows]:
-    """The sources' rows in order, in batches that are never empty. Features keep their stored type."""
-    parts: list[Iterator[Rows]] = []
-    for are_stored, group in groupby(sources, lambda source: source.stored is not None):
-        if are_stored:
-            parts += [_stored_rows(s, s.stored, _columns(s.stored, backbones), tally) for s in group if s.stored]
+def stream_rows(table: ImageTable, backbones: Sequence[Backbone], settings: Settings) -> Iterator[Rows]:
+    """The table's rows in order, in batches that are never empty. Unreadable images go to `table.skip`."""
+    for source in table.sources:
+        if source.image_problem:
+            raise LibfsError(source.image_problem)
+    parts = []  # made at once, so that an unsuitable feature file is refused before any extraction
+    for stored, run in groupby(range(len(table)), lambda position: table.sources[table.origins[position]].stored):
+        positions = np.fromiter(run, int)
+        if stored is None:
+            parts.append(_extracted_rows(table, positions, backbones, settings))
         else:
-            parts.append(_extracted_rows(list(group), backbones, settings, tally))
+            from libfs.features.stored import stored_rows
+
+            parts.append(stored_rows(table, positions, stored, backbones))
     count = 0
     for part in parts:
         for rows in part:
-            count += len(rows.paths)
-            if rows.paths:
+            count += len(rows.keys)
+            if rows.keys:
                 yield rows
-    if not count:
-        raise LibfsError(f"no image in {', '.join(source.name for source in sources)} is readable.")
+    if len(table) and not count:
+        raise NoReadableImageError(f"no image in {table.name} is readable.")
 
 
-def load_rows(
-    sources: Sequence[Source], backbones: Sequence[Backbone], settings: Settings, tally: Tally | None = None
-) -> Rows:
-    """All rows at once, with float32 features."""
-    features = np.empty((sum(len(s.images) for s in sources), sum(b.width for b in backbones)), np.float32)
-    whole = Rows([], [], [], features)
-    for rows in stream_rows(sources, backbones, settings, tally):
-        widen(rows.features, out=features[len(whole.paths) : len(whole.paths) + len(rows.paths)])
-        whole.paths.extend(rows.paths)
-        whole.labels.extend(rows.labels)
-        whole.keys.extend(rows.keys)
-    return whole._replace(features=features[: len(whole.paths)])
+def load_rows(table: ImageTable, backbones: Sequence[Backbone], settings: Settings) -> Rows:
+    """All rows at once."""
+    features = np.empty((len(table), sum(backbone.width for backbone in backbones)), np.float32)
+    positions = np.empty(len(table), int)
+    keys: list[bytes] = []
+    for rows in stream_rows(table, backbones, settings):
+        part = slice(len(keys), len(keys) + len(rows.keys))
+        features[part], positions[part] = rows.features, rows.positions
+        keys += rows.keys
+    loaded = Rows(table, positions[: len(keys)], keys, features[: len(keys)])
+    if len(keys) < len(table) and (lost := set(table.labels) - {"", *loaded.labels}):
+        warn(f"no image of these classes is readable: {', '.join(sorted(map(str, lost)))}.")
+    return loaded
 
 
-def load_labelled(
-    sources: Sequence[Source], backbones: Sequence[Backbone], settings: Settings, tally: Tally | None = None
-) -> Rows:
-    """The rows that have a label."""
-    labelled = [with_labels(source) for source in sources]
-    rows = load_rows(labelled, backbones, settings, tally)
-    if lost := sorted({label for source in labelled for label in source.labels} - set(rows.labels)):
-        warnings.warn(f"no image of these classes is readable: {', '.join(lost)}.", LibfsWarning, stacklevel=2)
-    return rows
-
-
-def with_labels(source: Source) -> Source:
-    kept = source.labelled()
-    if count := len(source.images) - len(kept.images):
-        warn_of_unlabelled(source, count)
-    return kept
-
-
-def warn_of_unlabelled(source: Source, count: int) -> None:
-    warnings.warn(f"{source.name}: left out {count} images that have no label yet.", LibfsWarning, stacklevel=2)
-
-
-def widen(features: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    """To float32, by torch, which converts float16 many times faster than NumPy."""
-    out = np.empty(features.shape, np.float32) if out is None else out
-    torch.from_numpy(out).copy_(torch.from_numpy(features))
-    return out
+class NoReadableImageError(LibfsError):
+    """Every image was skipped."""
 
 
 def _extracted_rows(
-    sources: list[Source], backbones: Sequence[Backbone], settings: Settings, tally: Tally | None
+    table: ImageTable, positions: np.ndarray, backbones: Sequence[Backbone], settings: Settings
 ) -> Iterator[Rows]:
-    images = [image for source in sources for image in source.images]
-    starts = [0, *accumulate(len(source.images) for source in sources)]
-
-    def origin(position: int) -> tuple[Source, int]:
-        index = bisect_right(starts, position) - 1
-        return sources[index], position - starts[index]
-
-    for part in extract(images, backbones, settings, skip=tally is not None):
-        if tally:
-            tally.computed += part.computed
-            tally.reused += len(part.positions) - part.computed
-            for position, reason in part.skipped.items():
-                tally.skip(Source.place_of(*origin(position)), reason)
-        origins = [origin(position) for position in part.positions]
-        yield Rows([s.path_of(i) for s, i in origins], [s.labels[i] for s, i in origins], part.keys, part.features)
-
-
-def _stored_rows(source: Source, stored: FeatureFile, columns: list[slice], tally: Tally | None) -> Iterator[Rows]:
-    wanted = np.arange(len(source.images)) if source.rows is None else np.asarray(source.rows, int)
-    for start, batch in stored.batches():
-        positions = range(*np.searchsorted(wanted, [start, start + len(batch)]))
-        rows = wanted[positions.start : positions.stop]
-        batch = batch if len(rows) == len(batch) else batch[rows - start]
-        if tally:
-            tally.reused += len(rows)
-        yield Rows(
-            [source.path_of(i) for i in positions],
-            [source.labels[i] for i in positions],
-            [stored.keys[row] for row in rows],
-            np.concatenate([batch[:, part] for part in columns], axis=1),
-        )
+    extraction = Extraction(table, positions)
+    notices: dict[str, list[int]] = {}
+    for window in extraction.run(backbones, settings):
+        identities = _readable(window)
+        kept = list(identities)
+        if table.tally:
+            computed = extraction.computed.intersection(window.positions[kept].tolist())
+            extraction.computed -= computed
+            table.tally.computed += len(computed)
+            table.tally.reused += len(kept) - len(computed)
+        for row, identity in identities.items():
+            for notice in _notices_about(identity, table):
+                notices.setdefault(notice, []).append(window.positions[row])
+        features = window.features if len(kept) == len(window.features) else window.features[kept]
+        yield Rows(table, window.positions[kept], [identity.key for identity in identities.values()], features)
+    for notice, affected in notices.items():
+        report = table.tally.report if table.tally else warn
+        report(f"{len(affected):,} images, such as {table.path_of(affected[0])}, {notice}.")
 
 
-def _columns(stored: FeatureFile, backbones: Sequence[Backbone]) -> list[slice]:
-    """Where a feature file keeps each of the backbones."""
-    held = stored_backbones(stored)
-    ends = accumulate(backbone.width for backbone in held)
-    places = {backbone.identity: slice(end - backbone.width, end) for backbone, end in zip(held, ends)}
-    for backbone in backbones:
-        if backbone.is_pixels:
-            raise LibfsError(f"{backbone.name} needs pixels, but {stored.path} holds features. Give the images.")
-        if backbone.identity not in places:
-            names = [other.name for other in held]
-            problem = " with other weights or preprocessing" if backbone.name in names else ""
-            raise LibfsError(
-                f"{stored.path} holds features of {', '.join(names)}{problem}, but {backbone.name} is needed. "
-                "Extract the images again with the same backbones, or give the images themselves."
-            )
-    return [places[backbone.identity] for backbone in backbones]
+def _readable(window: Window) -> dict[int, Identity]:
+    """The identities of a window's good rows. The others are skipped here."""
+    identities = {}
+    for row, (position, identity) in enumerate(zip(window.positions.tolist(), window.identities)):
+        if position in window.failures:
+            window.table.skip(position, window.failures[position])
+        elif identity:
+            identities[row] = identity
+    return identities
+
+
+def _notices_about(identity: Identity, table: ImageTable) -> Iterator[str]:
+    traits = identity.traits
+    if traits.pages_left_out:
+        yield "have several pages or frames, of which only one is used"
+    if traits.channels_left_out:
+        yield "have more than three channels, of which only the first three are used"
+    if traits.kind != Kind.PLAIN and (bounds := identity.value_range(table.ranges)):
+        low, high = bounds
+        margin = high - low
+        if traits.low < low - margin or traits.high > high + margin:
+            yield f"have values far outside the range of {low:g} to {high:g}, which are cut off (see --pixel-range)"

@@ -1,88 +1,108 @@
-"""From sources to a feature file, and from a feature file to arrays."""
+"""Reading the rows of a feature file."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import asdict
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from libfs import __version__
-from libfs._support.outputs import check_output
-from libfs._support.spreadsheets import path_from
-from libfs.blocks import Block
-from libfs.cache.feature_file import FEATURE_FILE, open_feature_file, write_feature_file
-from libfs.data import images
-from libfs.data.inputs import Source
-from libfs.data.tally import Tally
-from libfs.errors import LibfsError, UnreadableImageError
+from libfs.blocks import Block, adjacent_slices
+from libfs.cache.feature_file import FeatureFile, open_feature_file
+from libfs.data.table import ImageTable
+from libfs.errors import LibfsError
 from libfs.extractors.backbone import Backbone, blocks_of
-from libfs.features.passes import Settings
-from libfs.features.rows import stored_backbones, stream_rows, widen
+from libfs.features.rows import Rows
+from libfs.features.window import WINDOW_IMAGES, place_rows
 
 
 def read_features(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray, tuple[Block, ...]]:
-    """The float32 features [n, d], labels [n] and blocks of a file written by `libfs extract`."""
+    """Read a file that `libfs extract` or `libfs.extract` wrote.
+
+    Parameters
+    ----------
+    path : path
+        The feature file.
+
+    Returns
+    -------
+    features : ndarray of float32, shape (n, d)
+    labels : ndarray of str, shape (n,)
+        "" for an image without a label.
+    blocks : tuple of Block
+        Which columns come from which backbone. Heads take this as their `blocks`.
+
+    Examples
+    --------
+    >>> _ = libfs.extract("labelled/", "labelled.h5")
+    >>> features, labels, blocks = libfs.read_features("labelled.h5")
+    >>> len(features), str(labels[0])
+    (12, 'blue')
+    """
     stored = open_feature_file(path)
     blocks = blocks_of(stored_backbones(stored))
     features = np.empty((len(stored.paths), sum(block.width for block in blocks)), np.float32)
-    for start, batch in stored.batches():
-        widen(batch, out=features[start : start + len(batch)])
+    with stored.reader() as reader:
+        for start in range(0, len(features), WINDOW_IMAGES):
+            target = features[start : start + WINDOW_IMAGES]
+            place_rows(reader.read(np.arange(start, start + len(target))), target)
     return features, np.array(stored.labels), blocks
 
 
-def write_features(
-    path: Path, sources: Sequence[Source], backbones: Sequence[Backbone], settings: Settings, tally: Tally | None
-) -> int:
-    check_output(path, FEATURE_FILE)
-    if any(backbone.is_pixels for backbone in backbones):
-        raise LibfsError("this learner's features depend on the support set, so no feature file can hold them.")
-    precisions = {
-        p for s in sources for p in (s.stored.metadata["precisions"] if s.stored else [settings.resolved_precision])
-    }
-    metadata = {
-        "libfs_version": __version__,
-        "backbones": [backbone.to_json() for backbone in backbones],
-        "blocks": [asdict(block) for block in blocks_of(backbones)],
-        "precisions": sorted(precisions),
-        "fingerprints": {b.name: [b.fingerprint(precision) for precision in sorted(precisions)] for b in backbones},
-    }
-    # A feature file may hold these backbones in a wider type than a fresh extraction gives.
-    storage = np.result_type(*(backbone.storage for backbone in backbones))
-    batches = (
-        rows._replace(
-            paths=[path_from(str(path.parent), name) for name in rows.paths],
-            features=rows.features.astype(storage, copy=False),
-        )
-        for rows in stream_rows(_without_overridden(sources), backbones, settings, tally)
+def stored_backbones(stored: FeatureFile) -> tuple[Backbone, ...]:
+    return tuple(
+        Backbone.from_json(data, stored.attachments.get(data["digest"])) for data in stored.metadata["backbones"]
     )
-    return write_feature_file(path, batches, metadata, {b.digest: b.weights for b in backbones if b.weights})
 
 
-def _without_overridden(sources: Sequence[Source]) -> list[Source]:
-    """An image that a later source labels is left out of the earlier ones.
-
-    A labelled image is known by its content, as in `fit`. One without a label is known by its path, so that every
-    copy of it still gets a prediction.
-    """
-    if len(sources) == 1:
-        return list(sources)
-    labels_compete = sum(any(source.labels) for source in sources) > 1
-    kept: list[Source] = []
-    later: set[str | bytes] = set()
-    for source in reversed(sources):
-        paths = [os.path.realpath(source.path_of(i)) for i in range(len(source.images))]
-        keys = [_key_of(source, i) if label and labels_compete else None for i, label in enumerate(source.labels)]
-        stays = [(key if label else path) not in later for path, key, label in zip(paths, keys, source.labels)]
-        kept.append(source.take(np.flatnonzero(stays).tolist()))
-        later.update(filter(None, keys), (path for path, label in zip(paths, source.labels) if label))
-    return kept[::-1]
+def stored_ranges(stored: FeatureFile) -> dict[str, tuple[float, float]]:
+    return {kind: (low, high) for kind, (low, high) in stored.metadata.get("pixel_ranges", {}).items()}
 
 
-def _key_of(source: Source, position: int) -> bytes | None:
-    if source.stored:
-        return source.stored.keys[source.rows[position] if source.rows else position]
-    try:
-        return images.read(source.images[position])[0]
-    except UnreadableImageError:  # the extraction reports it
-        return None
+def stored_rows(
+    table: ImageTable, positions: np.ndarray, stored: FeatureFile, backbones: Sequence[Backbone]
+) -> Iterator[Rows]:
+    """The rows at `positions` of a table, all of which come from `stored`. An unsuitable file is refused at once."""
+    _check_ranges(stored, table)
+    columns = _columns(stored, backbones)
+    targets = adjacent_slices([backbone.width for backbone in backbones])
+
+    def batches() -> Iterator[Rows]:
+        with stored.reader() as reader:
+            for start in range(0, len(positions), WINDOW_IMAGES):
+                batch = positions[start : start + WINDOW_IMAGES]
+                held = reader.read(table.lines[batch])
+                features = np.empty((len(batch), targets[-1].stop), np.float32)
+                for column, target in zip(columns, targets):
+                    place_rows(held[:, column], features[:, target])
+                if table.tally:
+                    table.tally.reused += len(batch)
+                yield Rows(table, batch, [stored.keys[line] for line in table.lines[batch].tolist()], features)
+
+    return batches()
+
+
+def _check_ranges(stored: FeatureFile, table: ImageTable) -> None:
+    for kind, (low, high) in stored_ranges(stored).items():
+        needed = table.ranges.get(kind, (low, high))
+        if needed != (low, high):
+            raise LibfsError(
+                f"the deep images of {stored.path} were scaled from {low:g} to {high:g}, but {needed[0]:g} to "
+                f"{needed[1]:g} is needed. Extract them again with --pixel-range {needed[0]:g} {needed[1]:g}."
+            )
+
+
+def _columns(stored: FeatureFile, backbones: Sequence[Backbone]) -> list[slice]:
+    """Where a feature file keeps each of the backbones."""
+    held = stored_backbones(stored)
+    slices = adjacent_slices([backbone.width for backbone in held])
+    places = {backbone.identity: columns for backbone, columns in zip(held, slices)}
+    for backbone in backbones:
+        if backbone.is_pixels:
+            raise LibfsError(f"{backbone.name} needs pixels, but {stored.path} holds features. Give the images.")
+        if backbone.identity not in places:
+            names = [other.name for other in held]
+            problem = " with other weights or preprocessing" if backbone.name in names else ""
+            raise LibfsError(
+                f"{stored.path} holds features of {', '.join(names)}{problem}, but {backbone.name} is needed. "
+                "Extract the images again with the same backbones, or give the images themselves."
+            )
+    return [places[backbone.identity] for backbone in backbones]

@@ -36,18 +36,41 @@ HEADS: dict[str, type[Head]] = {
     "pt-map": PTMAP,
     "transductive-finetune": TransductiveFinetune,
 }
-# Heads that only a stored file can name, since they need trained `weights`. `libfs.training.learner` enters its own.
-TRAINED_HEADS: dict[str, type[Head]] = {}
 
 
 def make(name: str, *, ensemble: str | None = None, **parameters: Any) -> Head:
-    """The head of that name. With `ensemble` "hard" or "soft", one copy is fitted per backbone of `blocks`."""
-    kind = (HEADS | TRAINED_HEADS if "weights" in parameters else HEADS).get(name)
-    if kind is None:
+    """Make a head by its name.
+
+    Parameters
+    ----------
+    name : str
+        A key of `HEADS`. `libfs heads` lists them with their parameters.
+    ensemble : {"hard", "soft"}, optional
+        Fits one copy of the head per backbone of `blocks`.
+    **parameters
+        The head's parameters, such as `blocks`, `random_state` and `calibrate`.
+
+    Returns
+    -------
+    Head
+        A scikit-learn classifier on features.
+
+    Examples
+    --------
+    >>> head = libfs.heads.make("ridge", alpha=0.5).fit([[0.0, 1.0], [1.0, 0.0]], ["up", "right"])
+    >>> head.predict([[0.1, 0.9]]).tolist()
+    ['up']
+    """
+    if name not in HEADS:
         raise unknown_name("head", name, HEADS)
-    known = kind().get_params()
-    if wrong := next((key for key in parameters if key not in known), None):
-        raise unknown_name(f"{name} parameter", wrong, known)
+    return build(HEADS[name], ensemble, parameters)
+
+
+def build(kind: type[Head], ensemble: str | None, parameters: dict[str, Any]) -> Head:
+    """A head of that class, with its parameters checked."""
+    blank = kind()
+    if wrong := next((key for key in parameters if key not in blank.get_params()), None):
+        raise unknown_name(f"{name_of(blank)} parameter", wrong, blank.get_params())
     head = kind(**parameters)
     if ensemble is not None:
         head = in_ensemble(head, ensemble)
@@ -62,5 +85,6 @@ def in_ensemble(head: Head, voting: Any) -> Ensemble:
 
 
 def name_of(head: object) -> str | None:
-    """The name of this head's exact class."""
-    return next((name for name, kind in (HEADS | TRAINED_HEADS).items() if type(head) is kind), None)
+    """The name of this head's exact class: its key in `HEADS`, or the `stored_name` of a trained one."""
+    listed = (name for name, kind in HEADS.items() if type(head) is kind)
+    return next(listed, vars(type(head)).get("stored_name"))

@@ -1,6 +1,7 @@
 """Held-out predictions on the labelled examples, and the sharpness that makes their confidence honest."""
 
-from collections.abc import Callable, Iterator
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,22 +12,35 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from libfs.errors import LibfsError
-from libfs.heads.geometry import content_hashes
 
 _MOST_FOLDS = 5
 # The share of labels presumed wrong, so that one of them cannot flatten every confidence.
 _LABEL_NOISE = 0.01
 
 
-def inseparable_units(features: np.ndarray, groups: Any = None) -> np.ndarray:
-    """A number per row, shared by identical rows and by rows of one group. Row order does not change it."""
-    _, contents = np.unique(content_hashes(features), return_inverse=True)
+def inseparable_units(contents: Sequence[Any] | np.ndarray, groups: Any = None) -> np.ndarray:
+    """A number per row, shared by rows of the same content and by rows of one group.
+
+    The numbers rise with the contents, such as content keys, so the order of the rows does not change them.
+    """
+    ranks = {content: rank for rank, content in enumerate(sorted(set(contents)))}
+    numbers = np.array([ranks[content] for content in contents], int)
     if groups is None:
-        return contents
+        return numbers
     _, named = np.unique(np.asarray(groups), return_inverse=True)
-    size = 2 * len(contents)
-    links = coo_array((np.ones(len(contents)), (contents, len(contents) + named)), (size, size))
-    return connected_components(links, directed=False)[1][contents]
+    size = 2 * len(numbers)
+    links = coo_array((np.ones(len(numbers)), (numbers, len(numbers) + named)), (size, size))
+    return connected_components(links, directed=False)[1][numbers]
+
+
+def units_of_rows(features: np.ndarray, order: np.ndarray, groups: Any = None) -> np.ndarray:
+    """`inseparable_units` for bare features. `order` must be one that rounding barely changes."""
+    first_ranks: dict[bytes, int] = {}
+    ranks = np.empty(len(features), int)
+    for rank, row in enumerate(order.tolist()):
+        copy_mark = hashlib.sha1(np.ascontiguousarray(features[row]).data).digest()
+        ranks[row] = first_ranks.setdefault(copy_mark, rank)
+    return inseparable_units(ranks.tolist(), groups)
 
 
 def assign_folds(labels: np.ndarray, units: np.ndarray, most: int = _MOST_FOLDS) -> np.ndarray:

@@ -17,7 +17,7 @@ from torch.nn import functional as F
 from libfs.blocks import Block, check_blocks
 from libfs.errors import LibfsError, LibfsWarning
 from libfs.heads import calibration
-from libfs.heads.geometry import Examples, balance_blocks, content_hashes
+from libfs.heads.geometry import Examples, balance_blocks, content_order
 from libfs.heads.parameters import Count, expectation_missed
 
 INDUCTIVE_QUERIES = 1024
@@ -85,7 +85,7 @@ class Head(ClassifierMixin, BaseEstimator):
         with torch.no_grad():
             self.state_ = self.solve(support, targets)
             if self.calibrate:
-                folds = calibration.assign_folds(indices, calibration.inseparable_units(X, groups))
+                folds = calibration.assign_folds(indices, calibration.units_of_rows(X, _order_by_content(X), groups))
                 logits = self.held_out_logits(support, targets, folds)
                 self.sharpness_ = calibration.fit_sharpness(logits, indices, spread=self.sharpness_spread)
                 self.held_out_ = self.probabilities(logits)
@@ -109,13 +109,20 @@ class Head(ClassifierMixin, BaseEstimator):
         return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
 
     def score_in_chunks(
-        self, count: int, fetch: Callable[[np.ndarray], np.ndarray]
+        self, order: np.ndarray, fetch: Callable[[np.ndarray], np.ndarray]
     ) -> Iterator[tuple[np.ndarray, Tensor]]:
-        """Yield row numbers and their float64 logits, for `count` rows that `fetch` gives by number."""
+        """Yield row numbers and their float64 logits, for the rows in `order`, which `fetch` gives by number.
+
+        A transductive head deals the rows out in that order, into groups that inform each other.
+        """
         size = self.queries_at_once()
-        chunks = [np.arange(start, min(start + size, count)) for start in range(0, count, size)]
+        chunks = [order[start : start + size] for start in range(0, len(order), size)]
         if self.transductive:
-            chunks = self._transductive_chunks(count, (row for chunk in chunks for row in fetch(chunk)))
+            count = -(-len(order) // TRANSDUCTIVE_QUERIES)
+            chunks = [order[first::count] for first in range(count)]
+            if count > 1:
+                message = f"the {len(order):,} images inform each other within {count} groups."
+                warnings.warn(message, LibfsWarning, stacklevel=1)
         for chunk in chunks:
             with torch.no_grad():
                 query = as_tensor(fetch(chunk).astype(self.dtype_, copy=False), chunk)
@@ -149,19 +156,14 @@ class Head(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         X = validate_data(self, X, dtype=[np.float64, np.float32], ensure_all_finite=False, reset=False)
         logits = torch.empty(len(X), len(self.classes_), dtype=torch.float64)
-        for rows, part in self.score_in_chunks(len(X), X.__getitem__):
+        order = _order_by_content(X) if self.transductive else np.arange(len(X))
+        for rows, part in self.score_in_chunks(order, X.__getitem__):
             logits[rows] = part
         return logits
 
-    def _transductive_chunks(self, count: int, rows: Iterator[np.ndarray]) -> list[np.ndarray]:
-        """Ordered by a seeded hash of their content, so that the order of the files decides nothing."""
-        seed = self.generator().initial_seed()
-        order = np.argsort(content_hashes(rows, seed), kind="stable")
-        chunks = np.array_split(order, -(-count // TRANSDUCTIVE_QUERIES))
-        if len(chunks) > 1:
-            message = f"the {count:,} images inform each other within {len(chunks)} seeded groups."
-            warnings.warn(message, LibfsWarning, stacklevel=1)
-        return chunks
+
+def _order_by_content(features: np.ndarray) -> np.ndarray:
+    return content_order(as_tensor(features)).reshape(-1).numpy()
 
 
 def check_class_count(classes: Collection[Any]) -> None:

@@ -1,7 +1,6 @@
 """Small pieces of maths that several heads share. Every function takes leading episode dimensions."""
 
-import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -77,11 +76,6 @@ def row_weights(targets: Tensor) -> Tensor:
     """Weights [..., n, 1] that sum to 1 and give every class the same share, whatever its size."""
     shares = (targets * targets.sum(-2, keepdim=True)).sum(-1, keepdim=True).reciprocal()
     return shares / shares.sum(-2, keepdim=True)
-
-
-def content_hashes(rows: Iterable[np.ndarray], seed: int = 0) -> np.ndarray:
-    """A number per row by which to order rows, so that the order in which they came decides nothing."""
-    return np.array([zlib.crc32(row.astype(np.float32).data, seed) for row in rows])
 
 
 def content_keys(rows: Tensor) -> Tensor:

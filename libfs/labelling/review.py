@@ -17,9 +17,9 @@ import jinja2
 
 from libfs._support.outputs import OutputKind, check_output, first_bytes, write_bytes
 from libfs._support.progress import Progress
-from libfs._support.spreadsheets import read_text, starts_with
 from libfs.data import images
-from libfs.data.label_files import locate, read_label_file
+from libfs.data.label_files import LabelFileOptions, read_label_file
+from libfs.data.label_files.locating import Finder
 from libfs.errors import LibfsError, UnreadableImageError
 from libfs.extractors.decoding import decode
 
@@ -75,13 +75,13 @@ def review(
         classes.setdefault(row.label, []).append(row)
     chosen = _choose(classes, limit)
     paths = list(dict.fromkeys(path for row in sorted(chosen) for path in (row.path, row.nearest) if path))
-    thumbnails = {}
+    thumbnails, marks = {}, {}
     with (
         ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool,
         Progress("Thumbnails", len(paths), "images", progress) as bar,
     ):
-        for path, thumbnail in zip(paths, pool.map(_thumbnail, paths)):
-            thumbnails[path] = thumbnail
+        for path, found in zip(paths, pool.map(_thumbnail, paths)):
+            thumbnails[path], marks[path] = found
             bar.advance(1)
     if not any(thumbnails[row.path] for row in chosen):
         raise LibfsError(
@@ -95,7 +95,12 @@ def review(
             "total": len(own),
             "rows": [
                 row._asdict()
-                | {"path": _as_text(row.path), "image": numbers[row.path], "example": numbers.get(row.nearest)}
+                | {
+                    "path": _as_text(row.path),
+                    "image": numbers[row.path],
+                    "example": numbers.get(row.nearest),
+                    "content": marks[row.path],
+                }
                 for row in own
                 if row in chosen
             ],
@@ -123,20 +128,16 @@ def review(
 def _read(path: Path) -> list[dict[str, Any]]:
     if not path.is_file():
         raise LibfsError(f"there is no predictions file at {path}. Write one with `libfs predict -o`.")
-    if starts_with(path, b"{"):
-        try:
-            records = [json.loads(line) for line in read_text(path).split("\n") if line.strip()]
-            records = [record | {"path": locate(path.parent, record["path"])} for record in records]
-        except (ValueError, KeyError, TypeError) as error:
-            raise LibfsError(f"{path} is not JSON Lines from `libfs predict`.") from error
-    else:
-        source = read_label_file(path).trusted()
-        keys = ("confidence", "best_guess", "runner_up", "nearest", "nearest_label")
-        columns = {"path": source.images, "label": source.labels} | {
-            key: own for key in keys if (own := source.column(key))
-        }
-        records = [dict(zip(columns, values)) for values in zip(*columns.values())]
-    return [r | {"nearest": locate(path.parent, r["nearest"])} if r.get("nearest") else r for r in records]
+    table = read_label_file(path, LabelFileOptions()).trusted()
+    columns = {"path": table.images, "label": table.labels}
+    for name in ("confidence", "best_guess", "runner_up", "nearest", "nearest_label"):
+        columns[name] = table.column(name) or [""] * len(table)
+    finder = Finder()
+    examples = {
+        name: name and (finder.find(path.parent, name) or str(path.parent / name)) for name in columns["nearest"]
+    }
+    columns["nearest"] = [examples[name] for name in columns["nearest"]]
+    return [dict(zip(columns, values)) for values in zip(*columns.values())]
 
 
 def _row(record: dict[str, Any]) -> _Row:
@@ -185,14 +186,15 @@ def _spaced(rows: Sequence[_Row], count: int) -> list[_Row]:
     return [rows[place * (len(rows) - 1) // max(1, count - 1)] for place in range(count)]
 
 
-def _thumbnail(path: str) -> str | None:
+def _thumbnail(path: str) -> tuple[str | None, str]:
+    """With the mark of the content that it shows."""
     try:
-        _, content = images.read(path)
-        image = decode(content, _THUMBNAIL_SIDE) if isinstance(content, bytes) else content
+        key, content = images.read(path)
+        image = decode(content, _THUMBNAIL_SIDE)
     except UnreadableImageError:
-        return None
+        return None, ""
     image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
     image.info.clear()  # a page may be passed on, and a photo's comments should not go with it
     buffer = io.BytesIO()
     image.save(buffer, "JPEG", quality=70)
-    return base64.b64encode(buffer.getvalue()).decode()
+    return base64.b64encode(buffer.getvalue()).decode(), images.content_mark(key)

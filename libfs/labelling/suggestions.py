@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from libfs.data.inputs import read_sources
+from libfs.data.images import content_mark
+from libfs.data.inputs import read_source
 from libfs.data.tally import Tally
 from libfs.errors import LibfsError
-from libfs.features.rows import stream_rows
 from libfs.heads.large_matrices import gram
 from libfs.model import Record
 from libfs.model.classifier import FewShotClassifier
-from libfs.model.predictions import answer
+from libfs.model.predictions import with_nearest
 
 MOST_SUGGESTIONS = 2000
 _CANDIDATES = 3000
@@ -66,12 +66,12 @@ def doubt_of(probabilities: np.ndarray) -> np.ndarray:
 
 def _candidates(model: FewShotClassifier, sources: Any, tally: Tally | None) -> Iterator[_Candidate]:
     seen, names = set(model.examples_.key_set), model.classes_.tolist()
-    batches = stream_rows(read_sources(sources), model.backbones_, model.settings, tally)
-    for part in answer(model.head_, model.examples_, batches):
+    for part in with_nearest(model.examples_, model._scored(read_source(sources, tally=tally))):
+        paths = part.rows.paths
         for row, (key, doubt) in enumerate(zip(part.rows.keys, doubt_of(part.probabilities).tolist())):
             if key not in seen:
                 seen.add(key)
                 best = int(part.probabilities[row].argmax())
                 guess = {"guess": names[best], "guess_confidence": round(float(part.probabilities[row, best]), 3)}
-                record = {"path": part.rows.paths[row], "label": None, **guess}
+                record = {"path": paths[row], "label": None, **guess, "content": content_mark(key)}
                 yield _Candidate(doubt, key, float(part.similarity[row]), part.directions[row].half(), record)

@@ -1,6 +1,6 @@
 """`libfs.evaluate`: a model against labelled images."""
 
-import os
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,50 +9,80 @@ from sklearn.base import clone
 from torch import Tensor
 from torch.nn import functional as F
 
-from libfs.cache.shards import key_array
-from libfs.data.inputs import Source, read_source
-from libfs.data.labels import Groups, groups_of, read_groups
+from libfs.data.inputs import read_source
+from libfs.data.labels import with_groups
+from libfs.data.table import ImageTable
 from libfs.data.tally import Tally
 from libfs.errors import LibfsError
-from libfs.features.rows import load_labelled, stream_rows, with_labels
+from libfs.features.planning import with_latest_labels, with_model_ranges
+from libfs.features.rows import load_rows
 from libfs.heads.calibration import assign_folds, cross_validate, inseparable_units
 from libfs.heads.estimator import check_class_count
 from libfs.model.classifier import FewShotClassifier, fit_head
 from libfs.model.metrics import Evaluation
-from libfs.model.predictions import probabilities_for
 
 
 def evaluate(
     model: FewShotClassifier,
-    source: str | os.PathLike[str] | Source,
+    source: Any,
+    labels: Any = None,
     *,
     cv: int | None = None,
     group_by: str | None = None,
     tally: Tally | None = None,
 ) -> Evaluation:
-    """Score the model on a labelled source or, with `cv` folds, refit its head on that source's own images.
+    """Measure a model on labelled images.
 
-    `group_by` names a CSV column, such as a camera, whose groups stay whole in folds and in intervals.
+    Parameters
+    ----------
+    model : FewShotClassifier
+        A fitted model.
+    source
+        Images, in any form that `libfs.read_source` takes.
+    labels : sequence, optional
+        One label per image, unless the images bring their labels.
+    cv : int, optional
+        Refits the model's head on up to this many folds of the source, for when there are no test images.
+    group_by : str, optional
+        A column, such as a camera, whose groups stay whole in folds and in intervals.
+    tally : Tally, optional
+        Skips and counts unreadable images.
+
+    Returns
+    -------
+    Evaluation
+        Print it, or read its `accuracy`, `balanced_accuracy`, `per_class` and `confusion`.
+
+    Examples
+    --------
+    >>> model = libfs.FewShotClassifier().fit("labelled/")
+    >>> print(libfs.evaluate(model, "unsorted/", ["blue", "green", "red"]).accuracy)
+    100.0% (95% interval 43.8 to 100.0)
     """
-    opened = read_source(source)
-    groups = read_groups([opened], group_by)
-    return _test(model, opened, groups, tally) if cv is None else _cross_validate(model, opened, cv, groups, tally)
+    table = with_groups(read_source(source, labels, tally=tally), group_by).labelled()
+    table, _ = with_latest_labels(replace(table, labels=list(map(str, table.labels))), model.settings)
+    if not len(table):
+        raise LibfsError(f"{table.name} has no image to evaluate on.")
+    return _test(model, table) if cv is None else _cross_validate(model, table, cv)
 
 
-def _test(model: FewShotClassifier, source: Source, groups: Groups | None, tally: Tally | None) -> Evaluation:
-    labelled = with_labels(source)
+def _test(model: FewShotClassifier, table: ImageTable) -> Evaluation:
     known = [str(name) for name in model.classes_]
-    if not set(known) & set(labelled.labels):
+    if not set(known) & set(table.labels):
         raise LibfsError(
-            f"the model knows none of the labels in {source.name}: it has classes like '{known[0]}', "
-            f"and they are like '{labelled.labels[0]}'."
+            f"the model knows none of the labels in {table.name}: it has classes like '{known[0]}', "
+            f"and they are like '{table.labels[0]}'."
         )
-    seen: list[tuple[Any, ...]] = []
-    batches = stream_rows([labelled], model.backbones_, model.settings, tally)
-    for rows, scores in probabilities_for(model.head_, batches):
-        seen += zip(rows.paths, rows.labels, rows.keys, scores.argmax(1).tolist(), scores.max(1).tolist())
-    paths, labels, keys, predicted, confidence = zip(*seen)
-    strangers = sorted(set(labels) - set(known))
+    positions: list[int] = []
+    keys: list[bytes] = []
+    predicted, confidence = [], []
+    for rows, probabilities in model._scored(table):
+        positions += rows.positions.tolist()
+        keys += rows.keys
+        predicted.append(probabilities.argmax(1))
+        confidence.append(probabilities.max(1))
+    tested = table.take(positions)
+    strangers = sorted(set(tested.labels) - set(known))
     notes = []
     if strangers:
         notes.append(f"The model does not know these labels, so their images count as wrong: {', '.join(strangers)}.")
@@ -61,21 +91,19 @@ def _test(model: FewShotClassifier, source: Source, groups: Groups | None, tally
             f"{trained:,} of these {len(keys):,} images were also training images, which flatters the scores. "
             f"Use --cv, or other images."
         )
-    positions = {name: position for position, name in enumerate(known + strangers)}
-    truth = np.array([positions[label] for label in labels])
-    units = inseparable_units(key_array(keys), groups_of(paths, groups))
-    return Evaluation(known + strangers, truth, np.array(predicted), np.array(confidence), units, notes)
+    numbers = {name: number for number, name in enumerate(known + strangers)}
+    truth = np.array([numbers[label] for label in tested.labels])
+    units = inseparable_units(keys, tested.groups)
+    return Evaluation(known + strangers, truth, np.concatenate(predicted), np.concatenate(confidence), units, notes)
 
 
-def _cross_validate(
-    model: FewShotClassifier, source: Source, most: int, groups: Groups | None, tally: Tally | None
-) -> Evaluation:
+def _cross_validate(model: FewShotClassifier, table: ImageTable, most: int) -> Evaluation:
     if most < 2:
         raise LibfsError(f"cross-validation needs at least 2 folds, not {most}.")
-    check_class_count(set(source.labelled().labels))
-    rows = load_labelled([source], model.backbones_, model.settings, tally)
+    check_class_count(set(table.labels))
+    rows = load_rows(with_model_ranges(table, model.settings, model.ranges_), model.backbones_, model.settings)
     classes, truth = np.unique(rows.labels, return_inverse=True)
-    units = inseparable_units(key_array(rows.keys), groups_of(rows.paths, groups))
+    units = inseparable_units(rows.keys, rows.groups)
     folds = assign_folds(truth, units, most)
 
     def refit(held: Tensor, _present: Tensor) -> Tensor:
@@ -88,8 +116,8 @@ def _cross_validate(
     tested = ~np.isnan(confidence)
     if not tested.any():
         raise LibfsError(
-            f"no image of {source.name} could be held out. Cross-validation needs classes of two or more "
-            f"{'groups' if groups else 'images'}."
+            f"no image of {table.name} could be held out. Cross-validation needs classes of two or more "
+            f"{'groups' if table.groups else 'images'}."
         )
     notes = [f"Cross-validated on {folds.max() + 1} folds."]
     if left := sorted(set(classes[truth[~tested]])):

@@ -1,15 +1,15 @@
 """A model's answers for a stream of images, and the records that describe them."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from libfs.cache.feature_file import Rows
+from libfs.data.images import content_mark
 from libfs.errors import LibfsError
-from libfs.features.rows import widen
+from libfs.features.rows import Rows
 from libfs.heads import Head
 from libfs.model import Record
 from libfs.model.examples import LabelledImages, directions_of
@@ -25,26 +25,23 @@ class Answers(NamedTuple):
     nearest: np.ndarray  # [n], its position
 
 
-def answer(head: Any, examples: LabelledImages, batches: Iterable[Rows]) -> Iterator[Answers]:
-    for rows, probabilities in probabilities_for(head, batches):
+def probabilities_for(head: Any, batches: Iterable[Rows]) -> Iterator[tuple[Rows, np.ndarray]]:
+    """Each batch with its probabilities. Every answer of a model comes this way."""
+    if isinstance(head, Head) and head.transductive:
+        return _all_together(head, batches)
+    return ((rows, head.predict_proba(rows.features)) for rows in batches)
+
+
+def with_nearest(examples: LabelledImages, scored: Iterable[tuple[Rows, np.ndarray]]) -> Iterator[Answers]:
+    for rows, probabilities in scored:
         directions = directions_of(rows.features, examples.blocks)
         yield Answers(rows, probabilities, directions, *examples.nearest(directions))
 
 
-def probabilities_for(head: Any, batches: Iterable[Rows]) -> Iterator[tuple[Rows, np.ndarray]]:
-    """Each batch, its features now float32, with its probabilities."""
-    if isinstance(head, Head) and head.transductive:
-        yield from _all_together(head, batches)
-        return
-    for rows in batches:
-        rows = rows._replace(features=widen(rows.features))
-        yield rows, head.predict_proba(rows.features)
-
-
 def records(
-    head: Any,
+    classes: Sequence[Any],
     examples: LabelledImages,
-    batches: Iterable[Rows],
+    answers: Iterable[Answers],
     *,
     unknown: float | None,
     top_k: int,
@@ -54,54 +51,55 @@ def records(
     if top_k < 1:
         raise LibfsError(f"top_k must be 1 or more, not {top_k}.")
     floors = None if unknown is None else examples.floors(unknown)
-    names = head.classes_.tolist()
-    ranked = [("label", "confidence"), ("runner_up", "runner_up_confidence")]
-    ranked = [*ranked, *((f"label_{k}", f"confidence_{k}") for k in range(3, min(top_k, len(names)) + 1))][:top_k]
-    for part in answer(head, examples, batches):
-        order = np.argsort(-part.probabilities, axis=1, kind="stable")[:, : len(ranked)].tolist()
-        columns = zip(
-            part.rows.paths, order, part.probabilities.round(6), part.similarity.tolist(), part.nearest.tolist()
-        )
+    rank_columns = [_rank_columns(rank) for rank in range(1, min(top_k, len(classes)) + 1)]
+    for part in answers:
+        rankings = np.argsort(-part.probabilities, axis=1, kind="stable")[:, : len(rank_columns)].tolist()
+        probabilities = part.probabilities.round(6)
         rejected = None if floors is None else examples.unfamiliar(part.directions, floors)
-        for row, (path, best, probabilities, similarity, nearest) in enumerate(columns):
+        for row, path in enumerate(part.rows.paths):
             record: Record = {"path": path}
-            for (label_key, confidence_key), position in zip(ranked, best):
-                record[label_key], record[confidence_key] = names[position], float(probabilities[position])
+            for (label_column, confidence_column), position in zip(rank_columns, rankings[row]):
+                record[label_column] = classes[position]
+                record[confidence_column] = float(probabilities[row, position])
             if rejected is not None:
                 record["best_guess"] = record["label"]
                 record["label"] = None if rejected[row] else record["label"]
-            record["nearest"], record["nearest_label"] = examples.paths[nearest], names[examples.labels[nearest]]
-            record["similarity"] = round(similarity, 4)
+            record["nearest"] = examples.paths[part.nearest[row]]
+            record["nearest_label"] = classes[examples.labels[part.nearest[row]]]
+            record["similarity"] = round(float(part.similarity[row]), 4)
             if all_probabilities:
-                record |= {f"p:{name}": value for name, value in zip(names, probabilities.tolist())}
+                record |= {f"p:{name}": value for name, value in zip(classes, probabilities[row].tolist())}
+            record["content"] = content_mark(part.rows.keys[row])
             yield record
+
+
+def _rank_columns(rank: int) -> tuple[str, str]:
+    named = {1: ("label", "confidence"), 2: ("runner_up", "runner_up_confidence")}
+    return named.get(rank, (f"label_{rank}", f"confidence_{rank}"))
 
 
 def _all_together(head: Head, batches: Iterable[Rows]) -> Iterator[tuple[Rows, np.ndarray]]:
     """The features wait in a temporary file, since any image may be grouped with any other."""
     with tempfile.TemporaryFile() as spool:
-        seen: list[Rows] = []
-        places: list[tuple[int, np.dtype]] = []
+        waiting: list[Rows] = []
         for rows in batches:
-            start, size = spool.tell(), rows.features[0].nbytes
-            places += [(start + size * i, rows.features.dtype) for i in range(len(rows.paths))]
             spool.write(np.ascontiguousarray(rows.features).data)
-            seen.append(rows._replace(features=np.empty(0)))
+            waiting.append(rows._replace(features=np.empty(0)))
 
         def fetch(numbers: Any) -> np.ndarray:
             features = np.empty((len(numbers), head.n_features_in_), np.float32)
             for row, number in zip(features, numbers):
-                spool.seek(places[number][0])
-                stored = np.empty(len(row), places[number][1])
-                spool.readinto(stored.data)
-                widen(stored, out=row)
+                spool.seek(int(number) * row.nbytes)
+                spool.readinto(row.data)
             return features
 
-        probabilities = np.empty((len(places), len(head.classes_)))
-        for numbers, logits in head.score_in_chunks(len(places), fetch):
+        keys = [key for rows in waiting for key in rows.keys]
+        order = np.array(sorted(range(len(keys)), key=keys.__getitem__), int)
+        probabilities = np.empty((len(keys), len(head.classes_)))
+        for numbers, logits in head.score_in_chunks(order, fetch):
             probabilities[numbers] = head.probabilities(logits)
         start = 0
-        for rows in seen:
-            stop = start + len(rows.paths)
+        for rows in waiting:
+            stop = start + len(rows.keys)
             yield rows._replace(features=fetch(range(start, stop))), probabilities[start:stop]
             start = stop

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from libfs._support.spreadsheets import plain_name
 from libfs._support.tables import Table
-from libfs.cache.feature_file import Rows
 from libfs.data.labels import Change
+from libfs.data.twins import find_twins
+from libfs.features.rows import Rows
 from libfs.model.metrics import Evaluation, percent
 
 _LISTED = 10
@@ -58,7 +58,7 @@ class FitSummary:
             dict(zip(names, np.bincount(labels).tolist())),
             held_out,
             sorted(suspects, key=lambda suspect: -suspect.confidence),
-            [own for own in copies.values() if len(own) > 1],
+            [same for same in copies.values() if len(same) > 1],
             getattr(head, "backbone_weights_", {}),
             list(changes),
             probabilities is not None,
@@ -78,14 +78,12 @@ class FitSummary:
         ]
         duplicates: list[str] = []
         conflicts: list[str] = []
-        for own in self.duplicates:
-            line = " = ".join(f"{path} ({label})" for path, label in own)
-            (conflicts if len({label for _, label in own}) > 1 else duplicates).append(line)
-        spellings: dict[str, list[str]] = {}
-        for name in self.counts:
-            spellings.setdefault(plain_name(name), []).append(name)
+        for copies in self.duplicates:
+            line = " = ".join(f"{path} ({label})" for path, label in copies)
+            (conflicts if len({label for _, label in copies}) > 1 else duplicates).append(line)
+        twins = [f"{first} / {second}: {cause}" for first, second, cause in find_twins(self.counts)]
         for title, lines in [
-            ("Classes that differ only in spelling", [" / ".join(own) for own in spellings.values() if len(own) > 1]),
+            ("Classes that may be one", twins),
             ("One image with two labels", conflicts),
             ("Labels that look wrong", suspects),
             ("Duplicate images", duplicates),
@@ -111,7 +109,9 @@ class FitSummary:
                     f"Not in that figure: {untested} of {len(scores)} classes, which have one image or one group."
                 )
             if weak := sorted((s.recall, s.name) for s in scores if s.recall is not None and s.recall < 100):
-                lines.append("Weakest classes: " + ", ".join(f"{name} ({percent(own)})" for own, name in weak[:5]))
+                lines.append(
+                    "Weakest classes: " + ", ".join(f"{name} ({percent(recall)})" for recall, name in weak[:5])
+                )
         if len(self.backbone_weights) > 1:
             lines.append(
                 "Backbone weights: " + ", ".join(f"{name} {share:.0%}" for name, share in self.backbone_weights.items())

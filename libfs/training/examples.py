@@ -11,17 +11,17 @@ from torch import Tensor
 
 from libfs._support.progress import Progress
 from libfs.data import images
-from libfs.data.inputs import Source
-from libfs.data.tally import Tally
+from libfs.data.table import ImageTable
 from libfs.episodes.samplers import Classes
 from libfs.errors import LibfsError, UnreadableImageError
 from libfs.extractors.backbone import Backbone, blocks_of
-from libfs.extractors.decoding import decode
+from libfs.extractors.decoding import decode, inspect_image
 from libfs.extractors.fused.layers import Target
 from libfs.extractors.network import Network
 from libfs.extractors.rendering import render
-from libfs.features.passes import Settings
-from libfs.features.rows import load_labelled
+from libfs.features.cached import Identity
+from libfs.features.rows import load_rows
+from libfs.features.settings import Settings
 from libfs.heads.geometry import balance_blocks
 from libfs.training.augmentation import augment
 
@@ -47,13 +47,12 @@ def classes_of(labels: Sequence[str], rotate: bool) -> Classes:
 class FeaturePool:
     def __init__(
         self,
-        source: Source,
+        table: ImageTable,
         backbones: Sequence[Backbone],
         settings: Settings,
         device: torch.device,
-        tally: Tally | None,
     ) -> None:
-        rows = load_labelled([source], backbones, settings, tally)
+        rows = load_rows(table, backbones, settings)
         self.labels, self.keys = rows.labels, rows.keys
         self.features = balance_blocks(torch.from_numpy(rows.features), blocks_of(backbones)).to(device)
 
@@ -75,23 +74,24 @@ class ImagePool:
         self.images: list[images.ImageInput] = []
         self.decoded: list[np.ndarray] = []
 
-    def read(self, source: Source, budget: int, tally: Tally | None) -> "ImagePool":
-        """Unreadable images are skipped and reported if there is a tally, and refused otherwise."""
-        with Progress("Decoding", len(source.images), "images", self.settings.progress) as progress:
-            for start in range(0, len(source.images), _READ_AT_ONCE):
-                group = source.images[start : start + _READ_AT_ONCE]
+    def read(self, table: ImageTable, budget: int) -> "ImagePool":
+        """Images are kept in memory until `budget` bytes are spent."""
+        self.ranges = table.ranges
+        with Progress("Decoding", len(table.images), "images", self.settings.progress) as progress:
+            for start in range(0, len(table.images), _READ_AT_ONCE):
+                group = table.images[start : start + _READ_AT_ONCE]
                 for position, outcome in enumerate(self.map(self._try_to_read, group), start):
                     if isinstance(outcome, str):
-                        _skip(source.place_of(position), outcome, tally)
+                        table.skip(position, outcome)
                         continue
                     self.keys.append(outcome[0])
-                    self.labels.append(source.labels[position])
-                    self.images.append(source.images[position])
+                    self.labels.append(table.labels[position])
+                    self.images.append(table.images[position])
                     if (budget := budget - outcome[1].nbytes) >= 0:
                         self.decoded.append(outcome[1])
                 progress.advance(len(group))
         if not self.labels:
-            raise LibfsError(f"no image in {source.name} is readable.")
+            raise LibfsError(f"no image in {table.name} is readable.")
         return self
 
     def fetch(self, rows: np.ndarray, random: np.random.Generator) -> Tensor:
@@ -115,17 +115,11 @@ class ImagePool:
 
     def _read(self, image: images.ImageInput) -> tuple[bytes, np.ndarray]:
         key, content = images.read(image)
-        if isinstance(content, bytes):
-            content = decode(content, self.view.draft_side, self.settings.max_pixels)
+        value_range = Identity(key, inspect_image(content, self.settings.max_pixels)).value_range(self.ranges)
+        content = decode(content, self.view.draft_side, self.settings.max_pixels, value_range)
         if not self.augmented:
             return key, render(content, self.view)
         if (scale := 2 * self.view.size / min(content.size)) < 1:
             size = (round(content.width * scale), round(content.height * scale))
             content = content.resize(size, Image.Resampling.BILINEAR)
         return key, np.asarray(content)
-
-
-def _skip(place: str, reason: str, tally: Tally | None) -> None:
-    if tally is None:
-        raise UnreadableImageError(f"cannot read {place}: {reason}.")
-    tally.skip(place, reason)

@@ -2,7 +2,7 @@
 
 import threading
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from safetensors.torch import load
@@ -34,6 +34,8 @@ class LearnedHead(Head):
     adapt: bool = False
     query_statistics: bool = False
     precision: str = "float32"
+
+    stored_name: ClassVar[str] = "learned"
 
     @property
     def transductive(self) -> bool:  # type: ignore[override]

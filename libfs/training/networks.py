@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import save
 from torch import nn
 
-from libfs.data.inputs import Source
+from libfs.data.table import ImageTable
 from libfs.errors import LibfsError
 from libfs.extractors import scratch
 from libfs.extractors.backbone import PIXELS, Backbone, Output, View
@@ -18,7 +18,7 @@ from libfs.extractors.models import load_model
 from libfs.extractors.naming import BackboneNames
 from libfs.extractors.scratch_names import MAP_SUFFIX, SCRATCH_VIEWS
 from libfs.extractors.trained import TRAINED_ON
-from libfs.features.rows import choose_backbones
+from libfs.features.planning import choose_backbones
 from libfs.training.catalog import is_cnaps, is_relation
 from libfs.training.methods.base import Inputs
 
@@ -28,10 +28,10 @@ _CNAPS_SIZE = 84
 
 
 def choose_start(
-    names: BackboneNames | None, method: str, sources: Sequence[Source], size: int | None, crop: bool | None
+    names: BackboneNames | None, method: str, sources: Sequence[ImageTable], size: int | None, crop: bool | None
 ) -> tuple[Backbone, ...]:
     """The backbones that training starts from. One from scratch has no digest, and no outputs yet."""
-    if names is None and not any(source.stored for source in sources):
+    if names is None and not any(source.feature_files for source in sources):
         names = "resnet18" if is_cnaps(method) else "conv4"
     only = names[0] if isinstance(names, list | tuple) and len(names) == 1 else names
     chosen: tuple[Backbone, ...]

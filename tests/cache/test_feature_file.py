@@ -5,7 +5,7 @@ import h5py
 import numpy as np
 import pytest
 
-from libfs.cache.feature_file import Rows, open_feature_file, write_feature_file
+from libfs.cache.feature_file import StoredRows, open_feature_file, write_feature_file
 from libfs.errors import LibfsError
 
 FEATURES = np.random.default_rng(0).normal(size=(3, 200)).astype(np.float16)
@@ -18,14 +18,15 @@ PATHS, LABELS, KEYS = (
 
 @pytest.fixture
 def written(tmp_path):
-    batches = [Rows(PATHS[part], LABELS[part], KEYS[part], FEATURES[part]) for part in (slice(2), slice(2, 3))]
+    batches = [StoredRows(PATHS[part], LABELS[part], KEYS[part], FEATURES[part]) for part in (slice(2), slice(2, 3))]
     assert write_feature_file(tmp_path / "f.h5", batches, {"note": "é"}, {"w": b"\0weights\0"}) == 3
     return tmp_path / "f.h5"
 
 
 def contents(path):
     file = open_feature_file(path)
-    features = np.concatenate([batch for _, batch in file.batches()])
+    with file.reader() as reader:
+        features = reader.read(np.arange(len(file.paths)))
     return file.paths, file.labels, file.keys, file.metadata["note"], file.attachments, features.tobytes()
 
 
@@ -74,9 +75,9 @@ def test_foreign_and_newer_files_are_refused(written, tmp_path):
 def test_a_full_disk_gives_one_error_and_keeps_the_old_file(written, limit):
     program = f"""
 import resource, numpy
-from libfs.cache.feature_file import Rows, write_feature_file
+from libfs.cache.feature_file import StoredRows, write_feature_file
 resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit}))
-batch = Rows(["a"] * 100, ["b"] * 100, [bytes(32)] * 100, numpy.ones((100, 5000), "f4"))
+batch = StoredRows(["a"] * 100, ["b"] * 100, [bytes(32)] * 100, numpy.ones((100, 5000), "f4"))
 try:
     write_feature_file({str(written)!r}, [batch] * 10, {{}}, {{}})
 except ValueError as error:

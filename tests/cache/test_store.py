@@ -34,7 +34,8 @@ def filled(root, numbers):
 
 def held(store, numbers=range(40)):
     """The numbers that the store answers for, each checked to be the right row."""
-    found = store.get([key(number) for number in numbers])
+    keys = [key(number) for number in numbers]
+    found = {keys[place]: values for places, rows in store.read(keys) for place, values in zip(places, rows)}
     present = {number for number in numbers if key(number) in found}
     for number in present:
         assert found[key(number)].tobytes() == row(number).tobytes()

@@ -12,13 +12,10 @@ from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.neighbors import KNeighborsClassifier
 
 import libfs
-from libfs.cache.shards import key_array
 from libfs.data import images
-from libfs.data import labels as label_limits
 from libfs.extractors.naming import describe
-from libfs.features.passes import Settings
-from libfs.features.stored import write_features
 from libfs.heads.calibration import assign_folds, inseparable_units
+from libfs.model.classifier import MAX_LABELLED
 from libfs.model.examples import LabelledImages
 from tests.making import COLOURS, picture, write_classes
 
@@ -86,7 +83,10 @@ def test_fit_names_wrong_labels_duplicates_and_weak_classes(cli, tiny, tmp_path)
 
 def test_a_label_typed_in_another_spelling_is_pointed_out(cli, photos, tiny, tmp_path):
     (tmp_path / "fix.csv").write_text("path,label\nphotos/red/0.png,Red\n")
-    assert "only in spelling:\n  Red / red" in cli("fit", "photos", "fix.csv", "-o", "m", "--backbone", tiny[0]).out
+    assert (
+        "may be one:\n  Red / red: they differ only in case"
+        in cli("fit", "photos", "fix.csv", "-o", "m", "--backbone", tiny[0]).out
+    )
 
 
 def test_one_image_per_class_says_that_it_cannot_calibrate(cli, tiny, tmp_path):
@@ -226,7 +226,7 @@ def test_training_sets_past_the_limits_are_refused_before_any_image_is_read(tiny
     model = libfs.FewShotClassifier(tiny)
     with pytest.raises(libfs.LibfsError, match="5,001 classes is over the limit"):
         model.fit(["gone.jpg"] * 5001, range(5001))
-    count = label_limits.MAX_LABELLED + 1
+    count = MAX_LABELLED + 1
     with pytest.raises(libfs.LibfsError, match="labelled images is over the limit"):
         model.fit(["gone.jpg"] * count, np.arange(count) % 2)
 
@@ -248,10 +248,10 @@ def test_a_feature_file_overrides_by_content_as_fit_does(cli, photos, tiny, tmp_
 
 def test_stored_and_fresh_features_of_different_types_join_in_one_file(photos, card, tiny, tmp_path):
     narrow, wide = describe(tiny)
-    narrow, settings = replace(narrow, storage="float16"), Settings(cache=False)
-    write_features(tmp_path / "both.h5", [libfs.read_source(photos)], [narrow, wide], settings, None)
+    narrow = replace(narrow, storage="float16")
+    libfs.extract(photos, tmp_path / "both.h5", library=[narrow, wide], cache=False)
     sources = [libfs.read_source(tmp_path / "both.h5"), libfs.read_source(card)]
-    write_features(tmp_path / "one.h5", sources, [narrow], settings, None)
+    libfs.extract(sources, tmp_path / "one.h5", library=[narrow], cache=False)
     expected = libfs.FeatureExtractor(tiny[0]).transform([image for source in sources for image in source.images])
     np.testing.assert_allclose(libfs.read_features(tmp_path / "one.h5")[0], expected, rtol=0.02, atol=0.02)
 
@@ -282,7 +282,7 @@ def test_cross_validation_of_a_scikit_learn_head_equals_plain_refits(tiny, tmp_p
     source, head = libfs.read_source(folder), KNeighborsClassifier(1)
     found = libfs.evaluate(libfs.FewShotClassifier(tiny, head).fit_sources(folder), folder, cv=2)
     features, truth = libfs.FeatureExtractor(tiny).transform(source.images), np.arange(13) // 2
-    folds = assign_folds(truth, inseparable_units(key_array([images.read(path)[0] for path in source.images])))
+    folds = assign_folds(truth, inseparable_units([images.read(path)[0] for path in source.images]))
     expected = np.empty(13)
     for held in (folds == 0, folds == 1):
         expected[held] = head.fit(features[~held], truth[~held]).predict(features[held])

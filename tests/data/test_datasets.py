@@ -286,7 +286,7 @@ def test_tiered_imagenet_takes_its_splits_from_the_copy():
 def test_an_existing_path_wins_and_home_is_expanded(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     write_cub(2, "birds")
-    assert read_source("cub:~/birds").kind == read_source("cub:birds").kind == "data set"
+    assert read_source("cub:~/birds").labels == read_source("cub:birds").labels != []
     write("cub:birds/wren/a.jpg")
     assert read_source("cub:birds").labels == ["wren"]
 

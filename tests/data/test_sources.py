@@ -44,7 +44,7 @@ def test_linked_folders_are_followed_without_looping(tmp_path):
 @pytest.mark.parametrize(
     ("names", "message"),
     [
-        (["notes.txt"], "no images in .* 1 other files"),
+        (["notes.txt"], "no images in .* .txt files \\(1\\)"),
         (["1.jpg", "2.jpg"], "2 images but no labels"),
         (["a/1.jpg", "b/1.jpg", "loose.jpg"], "beside its class folders, such as .*loose.jpg"),
         (["train/a/1.jpg", "Test/a/1.jpg"], "Test/ and train/, which look like splits"),
@@ -121,21 +121,16 @@ def test_utf8_is_never_taken_for_another_encoding(tmp_path, labels):
         assert read_source(tmp_path / "labels.csv").labels == expected
 
 
-def test_windows_text_that_holds_a_utf8_sequence_by_chance_still_reads(tmp_path):
-    (tmp_path / "labels.csv").write_text("path,label\na.png,«\xa0café\xa0»\nb.png,„Fuß“\n", "cp1252")
-    assert read_source(tmp_path / "labels.csv").labels == ["«\xa0café\xa0»", "„Fuß“"]
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="needs file names that are not UTF-8")
 @pytest.mark.parametrize("column", ["confidence", "guess"])
-def test_output_with_a_name_that_is_not_utf8_reads_back_right_or_is_refused(tmp_path, column):
+def test_output_with_a_name_that_is_not_utf8_reads_back(tmp_path, column):
     image, output = str(touch(tmp_path, name := os.fsdecode(b"\xe9.png")) / name), tmp_path / "out.csv"
     save_records([{"path": image, "label": None, column: 1, "other": "fox"}], output)
     assert read_source(output).images == [image]
     for label in ("café", "Á", "狐"):  # each also replaces the one before
         save_records([{"path": image, "label": None, column: 1, "other": label}], output)
-        with pytest.raises(LibfsError, match="file names that are not UTF-8"):
-            read_source(output)
+        table = read_source(output)
+        assert (table.images, table.column("other")) == ([image], [label])
 
 
 def test_numbers_are_left_alone():

@@ -125,7 +125,7 @@ def test_wrong_settings_are_refused(options, message):
 def test_compare_equals_separate_benchmarks():
     options = {"ways": 4, "shots": 2, "episodes": 10}
     found = libfs.compare(
-        FEATURES, LABELS, "ridge", blocks=BLOCKS, members=["a", "b"], rivals={"other": ["b", "c"]}, **options
+        FEATURES, LABELS, "ridge", blocks=BLOCKS, library=["a", "b"], against={"other": ["b", "c"]}, **options
     )
     for name, columns in {
         "a": slice(10),

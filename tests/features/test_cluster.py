@@ -11,8 +11,8 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import libfs
 from libfs.features import cluster
-from libfs.features.cached import Shelf
-from libfs.features.passes import Settings
+from libfs.features.cached import Stores
+from libfs.features.settings import Settings
 from tests.making import blobs, picture, write_classes
 
 ray = pytest.importorskip("ray")
@@ -29,7 +29,7 @@ def ray_processes():
 @pytest.fixture(scope="module")
 def local_ray():
     before = dict(os.environ)
-    with cluster.connected(Settings(ray="local", device="cpu")):
+    with cluster.connect(Settings(ray="local", device="cpu")):
         assert ray_processes()
         yield
     assert not ray.is_initialized()
@@ -59,7 +59,7 @@ def test_ray_gives_the_same_rows_and_errors(local_ray, tiny, photos):
 
 
 def test_a_worker_killed_in_mid_job_loses_no_row(local_ray, tiny, tmp_path, monkeypatch):
-    images, put, killed = libfs.read_source(write_classes(tmp_path / "many", {"red": 400})).images, Shelf.put, []
+    images, put, killed = libfs.read_source(write_classes(tmp_path / "many", {"red": 400})).images, Stores.put, []
 
     def put_and_kill(shelf, key, rows):
         if not killed:
@@ -68,7 +68,7 @@ def test_a_worker_killed_in_mid_job_loses_no_row(local_ray, tiny, tmp_path, monk
         put(shelf, key, rows)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Shelf, "put", put_and_kill)
+        patch.setattr(Stores, "put", put_and_kill)
         patch.setattr("libfs.extractors.runtime.Runner.submit", lambda *_: pytest.fail("the driver ran a backbone"))
         found = on_ray(tiny[:1], images, cache=False)
     assert killed
@@ -82,7 +82,7 @@ def test_commands_and_episodes_spread_over_ray(local_ray, cli, tiny, photos):
     assert [row["label"] for row in done.rows] == libfs.read_source(photos).labels
     features, labels = blobs([20] * 6, 16, spread=2)
     heads = ["ridge", KNeighborsClassifier(1)]
-    with cluster.joblib_on_ray():
+    with cluster.connect(Settings(ray="local")):
         spread = libfs.benchmark(features, labels, heads, episodes=30, device="cpu")
     for found, expected in zip(spread, libfs.benchmark(features, labels, heads, episodes=30, device="cpu")):
         assert np.array_equal(found.scores, expected.scores)

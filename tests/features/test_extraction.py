@@ -16,7 +16,7 @@ from libfs.cache.maintenance import usage
 from libfs.data import images
 from libfs.extractors import network
 from libfs.extractors.runtime import Runner
-from libfs.features import extraction
+from libfs.features import window
 from tests.making import encoded, picture, random_weights
 
 
@@ -76,7 +76,7 @@ def test_weights_precision_and_draft_each_have_their_own_rows(paths, tmp_path):
 
 @pytest.mark.parametrize("cache", [True, False])
 def test_unreadable_images_never_shift_other_rows(tiny, paths, tmp_path, monkeypatch, cache):
-    monkeypatch.setattr(extraction, "_WINDOW_IMAGES", 3)
+    monkeypatch.setattr(window, "WINDOW_IMAGES", 3)
     cut, gone = tmp_path / "cut.jpg", tmp_path / "gone.jpg"
     cut.write_bytes(encoded(picture(), "JPEG")[:-200])
     mixed = [paths[0], cut, paths[1], cut, gone, cut, paths[0], *paths[2:]]
@@ -95,12 +95,6 @@ def test_paths_series_arrays_and_pil_images_agree(tiny, paths):
     for form in (np.array(paths), pd.Series(paths, index=range(12, 0, -1)), map(Image.open, paths)):
         assert np.array_equal(extractor.transform(form), expected)
     assert extractor.transform([]).shape == (0, len(extractor.get_feature_names_out()))
-
-
-@pytest.mark.parametrize("wrong", ["a.jpg", np.zeros((2, 3)), [1, 2], None])
-def test_input_that_is_no_list_of_images_is_refused(tiny, wrong):
-    with pytest.raises(libfs.LibfsError, match="path"):
-        libfs.FeatureExtractor(tiny).transform(wrong)
 
 
 def test_a_library_too_large_for_memory_runs_in_turns(tiny, paths, tmp_path, monkeypatch):

@@ -6,7 +6,8 @@ from scipy.special import softmax
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix, precision_recall_fscore_support
 
 from libfs import Block, heads
-from libfs.heads.calibration import assign_folds, fit_sharpness, inseparable_units
+from libfs.heads.calibration import assign_folds, fit_sharpness, units_of_rows
+from libfs.heads.geometry import content_order
 from libfs.labelling.suggestions import choose
 from libfs.model.examples import LabelledImages, directions_of
 from libfs.model.metrics import Evaluation
@@ -52,12 +53,16 @@ def test_classes_of_very_different_sizes_weigh_the_same():
     assert small > 0.75 and abs(small - large) < 0.2
 
 
+def units_of(features, groups=None):
+    return units_of_rows(features, content_order(torch.from_numpy(features)).numpy(), groups)
+
+
 def test_folds_keep_groups_and_copies_whole_and_spread_each_class():
     features, labels = blobs([1, 10, 20], 4)
     features[12] = features[30]
     groups = np.arange(31)
     groups[[1, 2, 11]] = 1
-    folds = assign_folds(labels, inseparable_units(features, groups))
+    folds = assign_folds(labels, units_of(features, groups))
     assert folds[0] == -1
     assert folds[1] == folds[2] == folds[11]
     assert folds[12] == folds[30]
@@ -79,7 +84,7 @@ def test_bursts_of_frames_fool_cross_validation_unless_they_are_grouped(name):
 def test_held_out_probabilities_equal_plain_refits():
     features, labels = blobs([1, 4, 6], 20, spread=3)
     head = heads.make("ridge", calibrate=True).fit(features, labels)
-    folds = assign_folds(labels, inseparable_units(features))
+    folds = assign_folds(labels, units_of(features))
     assert np.isnan(head.held_out_[0]).all()
     for fold in range(folds.max() + 1):
         held = folds == fold

@@ -114,7 +114,7 @@ def test_a_foreign_or_damaged_model_is_refused_by_name(saved, damage):
 
 def test_a_newer_model_asks_for_an_upgrade(saved):
     with safe_open(saved, "numpy") as file:
-        description = json.loads(file.metadata()["libfs"]) | {"format_version": 2}
+        description = json.loads(file.metadata()["libfs"]) | {"format_version": 99}
     save_file(load_file(saved), saved.with_name("new"), {"libfs": json.dumps(description)})
     with pytest.raises(libfs.LibfsError, match="newer libfs"):
         libfs.load(saved.with_name("new"))

@@ -10,10 +10,10 @@ from timm.models.resnet import BasicBlock, ResNet
 from torch import nn
 from torch.nn import functional as F
 
-from libfs.data.inputs import Source
+from libfs.data.table import ImageTable, Source
 from libfs.episodes.samplers import Classes
 from libfs.extractors import scratch
-from libfs.features.passes import Settings
+from libfs.features.settings import Settings
 from libfs.training import networks
 from libfs.training.augmentation import augment, random_box
 from libfs.training.batches import Batches, PretrainingBatches
@@ -183,7 +183,7 @@ def test_conv4s_sees_inverted_images_and_their_quarter_turns():
     (start,) = networks.choose_start("conv4s", "protonet", [], None, None)
     image = picture(size=(28, 28))
     pool = ImagePool(networks.pixels_for(start), False, Settings(), torch.device("cpu"), None)
-    pool.read(Source("one", "folder", [image], ["a"]), 10**6, None)
+    pool.read(ImageTable.of(Source("one", "list"), [image], ["a"]), 10**6)
     expected = [1 - np.asarray(image.rotate(90 * turn)).ravel() / 255 for turn in range(4)]
     np.testing.assert_allclose(pool.fetch(np.arange(4), np.random.default_rng(0)), expected, atol=1e-6)
 
@@ -199,7 +199,7 @@ def test_augmentation_keeps_to_the_papers_ranges():
 
 
 def test_without_a_class_list_whatever_does_not_validate_trains():
-    first, second = (Source(name, "CSV file", list(name), list(name)) for name in ("abcd", "efg"))
+    first, second = (ImageTable.of(Source(name, "list"), list(name), list(name)) for name in ("abcd", "efg"))
     training, validation = split([first, second], None, None, ["a", "b"])
     assert [own.labels for own in training] == [["c", "d"], ["e", "f", "g"]]
     assert [own.labels for own in validation] == [["a", "b"]]

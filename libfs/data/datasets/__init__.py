@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from libfs.data.datasets.catalogue import DATASETS, Dataset
-from libfs.data.table import Source
+from libfs.data.table import ImageTable, Source
 from libfs.errors import LibfsError, unknown_name
 
 __all__ = ["DATASETS", "Dataset", "names_dataset", "read_dataset"]
@@ -19,7 +19,7 @@ def names_dataset(source: str) -> bool:
     return bool(_SYNTAX.match(source)) and not os.path.lexists(source)
 
 
-def read_dataset(source: str) -> Source:
+def read_dataset(source: str) -> ImageTable:
     choice, _, given = source.partition(":")
     name, _, split = choice.lower().partition("/")
     if name not in DATASETS:
@@ -40,7 +40,9 @@ def read_dataset(source: str) -> Source:
     except Exception as error:  # damaged index files fail in many unrelated ways
         raise LibfsError(f"cannot read {choice} from {given}: {_reason(error)} {expected}") from error
     images = [image for members in classes.values() for image in members]
-    return Source(source, "data set", images, [label for label, members in classes.items() for _ in members])
+    return ImageTable.of(
+        Source(source, "data set"), images, [label for label, members in classes.items() for _ in members]
+    )
 
 
 def _find(folder: Path, markers: tuple[str, ...], names: set[str], depth: int = _DEEPEST_NESTING) -> Path | None:

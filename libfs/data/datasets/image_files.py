@@ -73,7 +73,7 @@ def require_files(paths: Sequence[str]) -> None:
 
 
 def _read_index(path: Path) -> dict[str, str]:
-    lines = (line.strip().split(maxsplit=1) for line in read_text(path).splitlines())
+    lines = (line.strip().split(maxsplit=1) for line in read_text(path)[0].splitlines())
     return dict(filter(None, lines))
 
 

@@ -37,7 +37,7 @@ def _read_split(split: str, folder: Path) -> ImagesByClass:
     if (table := folder / f"{split}.csv").is_file():
         return _read_table(table)
     if (specification := folder / f"{split}.json").is_file():
-        roots = [Path(root) for root in json.loads(read_text(specification))["class_roots"]]
+        roots = [Path(root) for root in json.loads(read_text(specification)[0])["class_roots"]]
         return {root.name: read_folder(_class_folder(specification, root)).images for root in roots}
     if (folder / split).is_dir():
         return read_class_folders(folder / split)
@@ -45,7 +45,7 @@ def _read_split(split: str, folder: Path) -> ImagesByClass:
 
 
 def _read_table(table: Path) -> ImagesByClass:
-    rows = csv.DictReader(read_text(table).splitlines())
+    rows = csv.DictReader(read_text(table)[0].splitlines())
     columns = set(rows.fieldnames or ())
     numbered = columns >= {"filename", "label"}
     if not numbered and not columns >= {"class_name", "image_name"}:

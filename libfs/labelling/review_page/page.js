@@ -89,7 +89,9 @@ function cell(text) {
 
 function save() {
   if (!decisions.size) return;
-  const lines = ["path,label", ...[...decisions].map((pair) => pair.map(cell).join(","))];
+  const marks = new Map([...rows.values()].map((row) => [row.path, row.content]));
+  const lines = ["path,label,content"];
+  for (const [path, label] of decisions) lines.push([path, label, marks.get(path)].map(cell).join(","));
   const link = document.createElement("a");
   link.href = URL.createObjectURL(new Blob([`\ufeff${lines.join("\n")}\n`], { type: "text/csv" }));
   link.download = "corrections.csv";

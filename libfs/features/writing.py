@@ -1,0 +1,113 @@
+"""`libfs.extract`: features into the cache, and into a feature file."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from libfs import __version__
+from libfs._support.outputs import check_output
+from libfs._support.spreadsheets import path_from
+from libfs.cache.feature_file import FEATURE_FILE, StoredRows, write_feature_file
+from libfs.data.inputs import read_source
+from libfs.data.table import ImageTable
+from libfs.data.tally import Tally
+from libfs.errors import LibfsError
+from libfs.extractors.backbone import Backbone, blocks_of
+from libfs.extractors.naming import BackboneNames
+from libfs.features.planning import choose_backbones, with_latest_labels, with_ranges
+from libfs.features.rows import Rows, stream_rows
+from libfs.features.settings import Settings, connected
+from libfs.features.window import place_rows
+
+
+def extract(
+    images: Any,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    library: BackboneNames | None = None,
+    draft: bool = True,
+    tally: Tally | None = None,
+    **settings: Any,
+) -> tuple[int, int]:
+    """Turn images into features, in the cache and, if asked for, in a portable feature file.
+
+    Parameters
+    ----------
+    images
+        Anything that `libfs.read_source` takes. A later source overrides an earlier one's labels.
+    output : path, optional
+        The feature file to write.
+    library : str or list, optional
+        A library or backbones, as for `FeatureExtractor`. By default, those of a feature file among the sources,
+        or else "default".
+    draft : bool, default True
+        Whether to decode large JPEGs at a reduced size.
+    tally : Tally, optional
+        Skips and counts unreadable images.
+    **settings
+        `device`, `cache` and the other keywords of `libfs.Settings`.
+
+    Returns
+    -------
+    (int, int)
+        The number of images, and of features per image.
+
+    Examples
+    --------
+    >>> images, width = libfs.extract("labelled/", "labelled.h5")
+    >>> images
+    12
+    """
+    how = Settings.from_keywords(settings)
+    if output is None and not how.cache:
+        raise LibfsError("with no cache and no output file, the features would go nowhere.")
+    if output is not None:
+        check_output(output, FEATURE_FILE)
+    table = read_source(images, tally=tally)
+    if not len(table):
+        raise LibfsError("no image was given.")
+    backbones = choose_backbones(library, [table])
+    if not draft:
+        backbones = tuple(backbone.without_draft() for backbone in backbones)
+    with connected(how) as how:
+        if output is None:
+            count = sum(len(rows.keys) for rows in stream_rows(with_ranges(table, how), backbones, how))
+        else:
+            table, _ = with_latest_labels(table, how)
+            count = _write(Path(output), with_ranges(table, how), backbones, how)
+    return count, sum(backbone.width for backbone in backbones)
+
+
+def precisions_of(table: ImageTable, settings: Settings) -> list[str]:
+    """Those in which the table's rows were, or will be, computed."""
+    stored = {precision for file in table.feature_files for precision in file.metadata["precisions"]}
+    is_extracted = any(source.stored is None for source in table.sources)
+    return sorted(stored | {settings.resolved_precision} if is_extracted else stored)
+
+
+def _write(path: Path, table: ImageTable, backbones: Sequence[Backbone], settings: Settings) -> int:
+    if any(backbone.is_pixels for backbone in backbones):
+        raise LibfsError("this learner's features depend on the support set, so no feature file can hold them.")
+    precisions = precisions_of(table, settings)
+    metadata = {
+        "libfs_version": __version__,
+        "backbones": [backbone.to_json() for backbone in backbones],
+        "blocks": [asdict(block) for block in blocks_of(backbones)],
+        "precisions": precisions,
+        "fingerprints": {backbone.name: list(map(backbone.fingerprint, precisions)) for backbone in backbones},
+        "pixel_ranges": dict(table.ranges),
+    }
+    storage = np.result_type(*(backbone.storage for backbone in backbones))
+
+    def to_store(rows: Rows) -> StoredRows:
+        features = np.empty(rows.features.shape, storage)
+        place_rows(rows.features, features)
+        paths = [path_from(str(path.parent), name) for name in rows.paths]
+        return StoredRows(paths, list(map(str, rows.labels)), rows.keys, features)
+
+    attachments = {backbone.digest: backbone.weights for backbone in backbones if backbone.weights}
+    return write_feature_file(path, map(to_store, stream_rows(table, backbones, settings)), metadata, attachments)
