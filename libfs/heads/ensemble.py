@@ -1,7 +1,7 @@
 """One copy of a head per backbone, joined by vote or by mean logit. Chowdhury et al., ICCV 2021."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,12 +17,46 @@ def combine(logits: Tensor, voting: str) -> Tensor:
     """Members' logits [members, ..., c] to one set. Under `argmax`, tied votes go to the lowest class."""
     if voting == "soft":
         return logits.mean(0)
-    return F.one_hot(logits.argmax(-1), logits.shape[-1]).to(logits.dtype).mean(0).clamp_min(TINY).log()
+    votes = F.one_hot(logits.argmax(-1), logits.shape[-1]).to(logits.dtype)
+    return votes.mean(0).clamp_min(TINY).log()
+
+
+class Member(NamedTuple):
+    head: Head
+    columns: slice | list[int]  # those of the features that it sees
 
 
 @dataclass(eq=False, repr=False)
 class Ensemble(Head):
-    """Fits `head` to each backbone's blocks. "hard" takes a majority vote, and "soft" the mean logit."""
+    """Fits `head` to each backbone's blocks. "hard" takes a majority vote, and "soft" the mean logit.
+
+    Parameters
+    ----------
+    head : Head
+        The head of which each backbone gets a copy.
+    voting : {"soft", "hard"}, default="soft"
+        How the copies are joined. Tied votes go to the first of `classes_`.
+    blocks : sequence of Block, optional
+        Which backbone each column comes from. Without it there is one copy, which sees all columns.
+    random_state, calibrate
+        As for every `Head`. The copies keep the seed of `head`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (c,)
+        After `fit`, the labels in the order of the columns of `predict_proba`.
+
+    Examples
+    --------
+    Two of three backbones take the query for a fox:
+
+    >>> from libfs import Block
+    >>> from libfs.heads import Ensemble, ProtoNet
+    >>> blocks = [Block(name, backbone=name, width=1) for name in ("a", "b", "c")]
+    >>> ensemble = Ensemble(ProtoNet(), "hard", blocks=blocks).fit([[0, 0, 0], [4, 4, 4]], ["fox", "owl"])
+    >>> ensemble.predict_proba([[1, 1, 9]]).round(2).tolist()
+    [[0.67, 0.33]]
+    """
 
     head: Head
     voting: Literal["hard", "soft"] = "soft"
@@ -35,11 +69,12 @@ class Ensemble(Head):
     def chunk_bytes(self) -> int:  # type: ignore[override]
         return self.head.chunk_bytes
 
-    def members(self) -> list[tuple[Head, slice | list[int]]]:
-        """Each member, with the columns that it sees."""
+    def members(self) -> list[Member]:
+        """A copy of the head for each backbone."""
         if self.blocks is None:
-            return [(self.head, slice(None))]
-        return [(replace(self.head, blocks=blocks), columns) for blocks, columns in by_backbone(self.blocks).values()]
+            return [Member(self.head, slice(None))]
+        backbones = by_backbone(self.blocks).values()
+        return [Member(replace(self.head, blocks=blocks), columns) for blocks, columns in backbones]
 
     def check_parameters(self) -> None:
         if not isinstance(self.head, Head):
@@ -58,18 +93,24 @@ class Ensemble(Head):
         return [member.solve(support[..., columns], targets) for member, columns in self.members()]
 
     def member_logits(self, state: list[Any], query: Tensor) -> Tensor:
-        return torch.stack(
-            [member.logits(own, query[..., columns]) for (member, columns), own in zip(self.members(), state)]
-        )
+        """Each member's logits, stacked as [members, ..., q, c]."""
+        logits = []
+        for member, member_state in zip(self.members(), state):
+            logits.append(member.head.logits(member_state, query[..., member.columns]))
+        return torch.stack(logits)
 
     def logits(self, state: list[Any], query: Tensor) -> Tensor:
         return combine(self.member_logits(state, query), self.voting)
 
     def state_arrays(self) -> dict[str, Tensor]:
-        return {f"{i}.{name}": array for i, own in enumerate(self.state_) for name, array in own._asdict().items()}
+        arrays = {}
+        for number, member_state in enumerate(self.state_):
+            for name, array in member_state._asdict().items():
+                arrays[f"{number}.{name}"] = array
+        return arrays
 
     def restore_state(self, arrays: dict[str, Tensor]) -> None:
-        self.state_ = [
-            member.State(*(arrays[f"{i}.{name}"] for name in member.State._fields))
-            for i, (member, _) in enumerate(self.members())
-        ]
+        self.state_ = []
+        for number, member in enumerate(self.members()):
+            fields = {name: arrays[f"{number}.{name}"] for name in member.head.State._fields}
+            self.state_.append(member.head.State(**fields))

@@ -39,7 +39,8 @@ def inner(rows: Tensor, others: Tensor) -> Tensor:
     others = others.contiguous()  # on a slice of columns, oneDNN falls back to code that is 1,000 times slower
     pairs = zip(rows.reshape(-1, *rows.shape[-2:]), others.reshape(-1, *others.shape[-2:]))
     products = [onednn.linear(left, right) for left, right in pairs]
-    return (products[0] if len(products) == 1 else torch.stack(products)).reshape(*rows.shape[:-1], -1)
+    stacked = products[0] if len(products) == 1 else torch.stack(products)  # stacking copies, even a single one
+    return stacked.reshape(*rows.shape[:-1], -1)
 
 
 def _suits_onednn(rows: Tensor, others: Tensor) -> bool:
@@ -74,8 +75,14 @@ def class_means(support: Tensor, targets: Tensor) -> Tensor:
 
 def row_weights(targets: Tensor) -> Tensor:
     """Weights [..., n, 1] that sum to 1 and give every class the same share, whatever its size."""
-    shares = (targets * targets.sum(-2, keepdim=True)).sum(-1, keepdim=True).reciprocal()
+    class_sizes = targets.sum(-2, keepdim=True)
+    shares = (targets * class_sizes).sum(-1, keepdim=True).reciprocal()
     return shares / shares.sum(-2, keepdim=True)
+
+
+def all_stopped(moving: Tensor) -> bool:
+    """Whether a loop may end early, since no episode is `moving`. A GPU is not asked: the answer costs a wait."""
+    return moving.is_cpu and not moving.any()
 
 
 def content_keys(rows: Tensor) -> Tensor:
@@ -104,9 +111,12 @@ def _fixed_direction(width: int) -> np.ndarray:
 
 def unit_blocks(rows: Tensor, blocks: Sequence[Block]) -> Tensor:
     """Unit rows [..., d] in which each block has its prior share of the squared length."""
-    total, scaled = sum(block.weight for block in blocks), torch.empty_like(rows)
-    for block, part in zip(blocks, block_slices(blocks)):
-        scaled[..., part] = rows[..., part] * ((block.weight / total) ** 0.5 / lengths(rows[..., part]))
+    total_weight = sum(block.weight for block in blocks)
+    scaled = torch.empty_like(rows)
+    for block, columns in zip(blocks, block_slices(blocks)):
+        part = rows[..., columns]
+        wanted_length = (block.weight / total_weight) ** 0.5
+        scaled[..., columns] = part * (wanted_length / lengths(part))
     return scaled
 
 
@@ -123,44 +133,27 @@ def balance_blocks(rows: Tensor, blocks: Sequence[Block]) -> Tensor:
 
 def span_coordinates(rows: Tensor) -> Tensor:
     """Rows [..., n, n] that have the same inner products as `rows` [..., n, d]."""
-    factor, ranks = _gram_factor(rows)
-    return factor.take_along_dim(ranks[..., None], -2)
+    return gram_coordinates(inner(rows, rows))
 
 
-def span_basis(rows: Tensor, turn: Tensor | None = None) -> Tensor:
+def span_basis(rows: Tensor) -> Tensor:
     """Orthonormal rows [..., n, d] that span `rows` [..., n, d], for n < d. Redundant ones are near zero.
 
     `inner(x, basis)` keeps every inner product with those rows, so an n-wide problem replaces a d-wide one.
+    Another order of the rows turns the basis, so use it only for work that is the same in every basis.
     """
-    factor, ranks = _gram_factor(rows)
+    factor = span_coordinates(rows)
     eye = torch.eye(factor.shape[-1], dtype=rows.dtype, device=rows.device)
-    inverse = torch.linalg.solve_triangular(factor, eye, upper=False).take_along_dim(ranks[..., None, :], -1)
-    return (inverse if turn is None else turn @ inverse) @ rows
-
-
-def _gram_factor(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """The Cholesky factor for the rows sorted by their sums, and each row's rank in that order.
-
-    Sorting keeps the basis, on which Adam's path depends, free of the order in which the rows came.
-    """
-    order = rows.sum(-1).argsort(dim=-1, stable=True)
-    gram = inner(rows, rows).take_along_dim(order[..., None], -2).take_along_dim(order[..., None, :], -1)
-    return gram_coordinates(gram), order.argsort(-1)
+    return torch.linalg.solve_triangular(factor, eye, upper=False) @ rows
 
 
 def gram_coordinates(gram: Tensor) -> Tensor:
     """Lower-triangular rows with these inner products [..., n, n]. `gram` is overwritten."""
     diagonal = gram.diagonal(dim1=-2, dim2=-1)
     # The jitter covers rounding, in the products and in the factorisation, and so admits duplicate rows.
-    diagonal += (
-        diagonal.detach().mean(-1, keepdim=True) * torch.finfo(gram.dtype).eps * (gram.shape[-1] + 100) + TINY**2
-    )
+    rounding = torch.finfo(gram.dtype).eps * diagonal.detach().mean(-1, keepdim=True)
+    diagonal += rounding * (gram.shape[-1] + 100) + TINY**2
     return torch.linalg.cholesky(gram.mT, upper=True).mT
-
-
-def random_turn(size: int, generator: torch.Generator, like: Tensor) -> Tensor:
-    """A rotation, after which each coordinate carries a like share of every row, as Adam finds in raw features."""
-    return torch.linalg.qr(torch.randn(size, size, generator=generator).double()).Q.to(like)
 
 
 def by_content(support: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

@@ -12,10 +12,12 @@ def gram(rows: Tensor) -> Tensor:
     """The inner products [..., n, n] of rows [..., n, d] with each other."""
     if not _is_large(rows, TILE):
         return inner(rows, rows)
-    rows, products = rows.contiguous(), rows.new_empty(len(rows), len(rows))
+    rows = rows.contiguous()
+    products = rows.new_empty(len(rows), len(rows))
     for part in _parts(rows, TILE // 4):
         panel = inner(rows[part.start :], rows[part])
-        products[part.start :, part], products[part, part.start :] = panel, panel.mT
+        products[part.start :, part] = panel
+        products[part, part.start :] = panel.mT
     return products
 
 
@@ -29,17 +31,20 @@ def solve_positive(system: Tensor, targets: Tensor) -> Tensor:
     def forward(rows: Tensor) -> list[Tensor]:
         """The tiles of rows L⁻ᵀ, as far as L is known."""
         solved: list[Tensor] = []
-        for part, (*left, diagonal) in zip(parts, factor):
+        for part, tiles in zip(parts, factor):
+            *left, diagonal = tiles
             rest = _minus_products(rows[:, part], solved, left)
             solved.append(torch.linalg.solve_triangular(diagonal.mT, rest, upper=True, left=False).contiguous())
         return solved
 
     for part in parts:
         left = forward(system[part])
-        factor.append([*left, torch.linalg.cholesky(_minus_products(system[part, part], left, left))])
+        diagonal = torch.linalg.cholesky(_minus_products(system[part, part], left, left))
+        factor.append([*left, diagonal])
     answer = forward(targets.mT)
     for i in reversed(range(len(parts))):
-        rest = _minus_products(answer[i], answer[i + 1 :], [row[i].mT for row in factor[i + 1 :]])
+        below_diagonal = [tiles[i].mT for tiles in factor[i + 1 :]]
+        rest = _minus_products(answer[i], answer[i + 1 :], below_diagonal)
         answer[i] = torch.linalg.solve_triangular(factor[i][i], rest, upper=False, left=False).contiguous()
     return torch.cat(answer, 1).mT
 

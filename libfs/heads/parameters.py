@@ -17,15 +17,23 @@ def expectation_missed(value: Any, kind: Any) -> str | None:
     """What `kind` expects, in words, if `value` is something else. Other kinds accept anything."""
     origin, arguments = get_origin(kind), get_args(kind)
     if origin in (Union, UnionType):
-        missed = [expectation_missed(value, option) for option in arguments]
-        return " or ".join(filter(None, missed)) if all(missed) else None
+        expectations = []
+        for option in arguments:
+            missed = expectation_missed(value, option)
+            if missed is None:
+                return None
+            expectations.append(missed)
+        return " or ".join(expectations)
     if origin is Annotated:
-        _, number, accepts, words = arguments
-        return None if isinstance(value, number) and not isinstance(value, bool) and accepts(value) else words
-    if origin is Literal:
-        return None if value in arguments else " or ".join(map(repr, arguments))
-    if kind is bool:
-        return None if isinstance(value, bool | np.bool_) else "true or false"
-    if kind in (NoneType, np.random.RandomState) and not isinstance(value, kind):
-        return "none" if kind is NoneType else "a RandomState"
+        _, number_type, in_range, words = arguments
+        is_number = isinstance(value, number_type) and not isinstance(value, bool)
+        return None if is_number and in_range(value) else words
+    if origin is Literal and value not in arguments:
+        return " or ".join(map(repr, arguments))
+    if kind is bool and not isinstance(value, bool | np.bool_):
+        return "true or false"
+    if kind is NoneType and value is not None:
+        return "none"
+    if kind is np.random.RandomState and not isinstance(value, kind):
+        return "a RandomState"
     return None

@@ -23,11 +23,14 @@ def fit(support: Tensor, targets: Tensor, *, alpha: float | Tensor) -> Linear:
     """
     x, y = support.double(), targets.double()
     shares = row_weights(y)  # [..., n, 1]
-    x_mean, y_mean = shares.mT @ x, shares.mT @ y
+    x_mean = shares.mT @ x
+    y_mean = shares.mT @ y
     x = x - x_mean
     variance = (shares.mT @ x.square().sum(-1, keepdim=True)).clamp_min(TINY**2)
-    weights = solve(x, y - y_mean, (alpha * variance / (x.shape[-2] * shares))[..., 0])
-    return Linear(weights.to(support.dtype), (y_mean - x_mean @ weights.mT)[..., 0, :].to(support.dtype))
+    penalties = alpha * variance / (x.shape[-2] * shares)
+    weights = solve(x, y - y_mean, penalties[..., 0])
+    bias = y_mean - x_mean @ weights.mT  # [..., 1, c]
+    return Linear(weights.to(support.dtype), bias[..., 0, :].to(support.dtype))
 
 
 def solve(rows: Tensor, targets: Tensor, penalties: Tensor) -> Tensor:
@@ -56,7 +59,35 @@ def _widened(matrix: Tensor) -> Tensor:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Ridge(Head):
-    """Ridge regression onto one-hot targets, in closed form."""
+    """Ridge regression onto one-hot targets, in closed form.
+
+    Classes weigh equally, and the intercept is not penalised. Bertinetto et al., ICLR 2019.
+
+    Parameters
+    ----------
+    alpha : float, default=0.1
+        The penalty on the weights, relative to the examples' total variance.
+    temperature : float, default=10.0
+        The factor that turns the regression's outputs into logits.
+    normalize : bool, default=True
+        Whether to scale each row to unit length first.
+    blocks, random_state, calibrate
+        As for every `Head`: which backbone each column comes from, the seed, and whether `fit` cross-validates to
+        make probabilities come true.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (c,)
+        After `fit`, the labels in the order of the columns of `predict_proba`.
+
+    Examples
+    --------
+    >>> from libfs.heads import Ridge
+    >>> features = [[4, 0, 1], [5, 1, 1], [0, 4, 1], [1, 5, 1]]
+    >>> head = Ridge().fit(features, ["fox", "fox", "owl", "owl"])
+    >>> head.predict([[5, 1, 0], [1, 5, 0]]).tolist()
+    ['fox', 'owl']
+    """
 
     alpha: Positive = 0.1
     temperature: Positive = 10.0

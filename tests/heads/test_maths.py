@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from libfs import Block, heads
-from libfs.heads import mahalanobis, ridge
+from libfs.heads import baseline, mahalanobis, ridge
 from libfs.heads.geometry import Examples
 from tests.making import blobs
 
@@ -25,7 +25,7 @@ def task(width, shots=(1, 2, 5), queries=6):
 
 
 def ordered_task(width):
-    """Rows and classes in the order of their sums, in which the seeded heads draw their random numbers."""
+    """Classes in the order of their sums, in which the seeded heads draw their starting weights."""
     support, _, query = task(width, shots=(3, 3, 3))
     support = 3 * support / np.linalg.norm(support, axis=1, keepdims=True)
     return support[support.sum(1).argsort()], np.repeat(range(3), 3), query
@@ -119,18 +119,20 @@ def test_mahalanobis_in_the_span_equals_dense_inverses(width):
     np.testing.assert_allclose(found, expected, rtol=1e-6)
 
 
-def test_the_exact_mlp_equals_a_plain_training():
-    support, labels, query = ordered_task(40)
-    head = heads.make("mlp", exact=True, hidden_size=8, epochs=40, learning_rate=0.01)
+@pytest.mark.parametrize(("exact", "width", "last_paces"), [(True, 40, [1, 1, 1]), (False, 4, [0.75, 0.5, 0.25])])
+def test_the_mlp_equals_a_plain_training(exact, width, last_paces):
+    support, labels, query = ordered_task(width)
+    head = heads.make("mlp", exact=exact, hidden_size=8, epochs=40, learning_rate=0.01)
     generator = head.generator()
-    shapes = [((8, 40), 40), ((1, 8), 40), ((3, 8), 8), ((1, 3), 8)]
+    shapes = [((8, width), width), ((1, 8), width), ((3, 8), 8), ((1, 3), 8)]
     w1, b1, w2, b2 = parameters = [initial(generator, *shape).requires_grad_() for shape in shapes]
 
     def network(rows):
         return torch.tanh(torch.tensor(rows) @ w1.T + b1) @ w2.T + b2
 
     optimiser = torch.optim.Adam(parameters, 0.01)
-    for _ in range(40):
+    for pace in [1] * 37 + last_paces:
+        optimiser.param_groups[0]["lr"] = 0.01 * pace
         optimiser.zero_grad()
         (F.cross_entropy(network(support), torch.tensor(labels)) + 0.1 * (w1.norm() + w2.norm())).backward()
         optimiser.step()
@@ -176,8 +178,9 @@ def test_baselines_equal_a_plain_sgd_training(name, width):
         return 2 * layer(rows / (rows.norm(dim=1, keepdim=True) + 1e-5)) if cosine else layer(rows)
 
     optimiser = torch.optim.SGD(layer.parameters(), 0.1, momentum=0.9, dampening=0.9, weight_decay=1e-3)
+    order = baseline.order_for_shuffling(head.prepare(support), F.one_hot(labels).double())
     for _ in range(10):
-        for batch in torch.randperm(9, generator=generator).split(4):
+        for batch in order[torch.randperm(9, generator=generator)].split(4):
             optimiser.zero_grad()
             F.cross_entropy(network(support[batch]), labels[batch]).backward()
             optimiser.step()

@@ -74,7 +74,9 @@ def rectified():
 
 
 def test_bd_cspn():
-    np.testing.assert_allclose(probabilities("bd-cspn", temperature=1), cosine(QUERY, rectified()).softmax(1))
+    np.testing.assert_allclose(
+        probabilities("bd-cspn", temperature=1, exact=True), cosine(QUERY, rectified()).softmax(1)
+    )
 
 
 def test_laplacianshot():
@@ -83,7 +85,15 @@ def test_laplacianshot():
     expected = (-costs).softmax(1)
     for _ in range(5):
         expected = (-costs + 2 * links @ expected).softmax(1)
-    np.testing.assert_allclose(probabilities("laplacianshot", steps=5, knn=4, strength=2, temperature=1), expected)
+    np.testing.assert_allclose(
+        probabilities("laplacianshot", steps=5, knn=4, strength=2, temperature=1, exact=True), expected
+    )
+
+
+@pytest.mark.parametrize("name", ["bd-cspn", "laplacianshot"])
+def test_shared_ties_leave_most_answers_as_in_the_paper(name):
+    difference = np.abs(probabilities(name) - probabilities(name, exact=True))
+    assert np.median(difference) < 1e-3
 
 
 @pytest.mark.parametrize("center", [False, True])
