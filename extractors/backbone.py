@@ -120,6 +120,8 @@ class Backbone:
         The SHA-256 of its weights, once it is pinned to them.
     weights : bytes or None
         Local weights as safetensors, so that they travel with any model or feature file.
+    weights_file : str
+        The local file that they came from, where it holds a text tower that does not travel.
     config : str
         A transformers model's configuration, as JSON.
     revision : str
@@ -139,6 +141,7 @@ class Backbone:
     storage: str = "float32"
     digest: str = ""
     weights: bytes | None = field(default=None, compare=False, repr=False)
+    weights_file: str = field(default="", compare=False, repr=False)
     config: str = field(default="", repr=False)
     revision: str = field(default="", compare=False, repr=False)
     tensors_digest: str = field(default="", compare=False, repr=False)
@@ -211,7 +214,7 @@ class Backbone:
             "storage": self.storage,
             "digest": self.digest,
         }
-        for name in ("config", "revision", "tensors_digest", "sample"):
+        for name in ("weights_file", "config", "revision", "tensors_digest", "sample"):
             if value := getattr(self, name):
                 data[name] = value
         return data
@@ -226,6 +229,7 @@ class Backbone:
             storage=data["storage"],
             digest=data["digest"],
             weights=weights,
+            weights_file=data.get("weights_file", ""),
             config=data.get("config", ""),
             revision=data.get("revision", ""),
             tensors_digest=data.get("tensors_digest", ""),

@@ -2,20 +2,31 @@
 
 import re
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 
 from libfs.extractors.backbone import Backbone, Output, View
 
-_BIT_VIEW = View(mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5))
+SIGLIP2_BASE = "google/siglip2-base-patch16-224"
+# The architectures whose weights hold a text tower too, and what the names of their image tower start with.
+IMAGE_TOWERS = {SIGLIP2_BASE: "vision_model."}
+# The deviation of a tap's Gaussian window, as a share of the map's side.
+USUAL_WINDOW = 0.25
+
+_HALVES = (0.5, 0.5, 0.5)
+_BIT_VIEW = View(mean=_HALVES, std=_HALVES)
 _DINO_VIEW = View(interpolation="bicubic")
+_SIGLIP_VIEW = View(resize=None, mean=_HALVES, std=_HALVES)
 
 
-def _pooled(name: str, architecture: str, view: View, width: int, *, nonnegative: bool) -> Backbone:
+# Plain backbones, which give their pooled vector.
+
+
+def _plain(name: str, architecture: str, view: View, width: int, *, nonnegative: bool) -> Backbone:
     return Backbone(name, architecture, view, (Output(width, nonnegative),), storage="float16")
 
 
 _PAPER = tuple(
-    _pooled(name, f"{name}.tv_in1k", View(), width, nonnegative=True)
+    _plain(name, f"{name}.tv_in1k", View(), width, nonnegative=True)
     for name, width in [
         ("resnet18", 512),
         ("resnet34", 512),
@@ -29,67 +40,153 @@ _PAPER = tuple(
     ]
 )
 _BIT = tuple(
-    _pooled(f"bit-{size}", f"resnetv2_{size}_bit.goog_in21k", _BIT_VIEW, width, nonnegative=True)
+    _plain(f"bit-{size}", f"resnetv2_{size}_bit.goog_in21k", _BIT_VIEW, width, nonnegative=True)
     for size, width in [("50x1", 2048), ("101x3", 6144), ("152x4", 8192)]
 )
 _DINO = tuple(
-    _pooled(f"dinov2-{size}", f"vit_{size}_patch14_dinov2.lvd142m", _DINO_VIEW, width, nonnegative=False)
+    _plain(f"dinov2-{size}", f"vit_{size}_patch14_dinov2.lvd142m", _DINO_VIEW, width, nonnegative=False)
     for size, width in [("small", 384), ("base", 768), ("large", 1024)]
 )
+_SIGLIP = _plain("siglip2-base", SIGLIP2_BASE, _SIGLIP_VIEW, 768, nonnegative=False)
 
-BACKBONES: dict[str, Backbone] = {backbone.name: backbone for backbone in (*_PAPER, *_BIT, *_DINO)}
-
-
-def _tapped(name: str, size: int, *outputs: Output) -> Backbone:
-    """A library member that sees the whole image, so that nothing at the edges is lost."""
-    view = View(size, resize=None, interpolation="bicubic")
-    return replace(BACKBONES[name], name=f"{name}@{size}", view=view, outputs=outputs)
+BACKBONES: dict[str, Backbone] = {backbone.name: backbone for backbone in (*_PAPER, *_BIT, *_DINO, _SIGLIP)}
+# The transformers above, by their number of blocks. Their taps may be `attended`.
+TRANSFORMER_DEPTHS = {"dinov2-small": 12, "dinov2-base": 12, "dinov2-large": 24, "siglip2-base": 12}
 
 
-def _mean(stage: int, channels: int, weight: float, spread: float, *, nonnegative: bool = True, **more: Any) -> Output:
-    return Output(channels, nonnegative, stage, weight=weight, spread=spread, **{"window": 0.25, **more})
+# Library members, which give taps. Each block has a prior weight, and the usual spread of varied photos.
 
 
-def _covariance(stage: int, channels: int, weight: float, spread: float, *, attended: bool = False) -> Output:
-    return _mean(stage, channels, weight, spread, nonnegative=False, pooling="covariance", attended=attended)
+def _member(name: str, size: int, *outputs: Output, interpolation: str = "bicubic") -> Backbone:
+    """A plain backbone with these outputs. It sees the whole image, so that nothing at the edges is lost."""
+    plain = BACKBONES[name]
+    view = replace(plain.view, size=size, resize=None, interpolation=interpolation)
+    return replace(plain, name=f"{name}@{size}", view=view, outputs=outputs)
 
 
-def _dinov2(name: str, size: int, last: tuple[int, float], inner: tuple[int, float]) -> Backbone:
-    """`last` and `inner` give the projections and the spread of the two covariances."""
+def _pooled(channels: int, *, weight: float, spread: float) -> Output:
+    return Output(channels, nonnegative=False, weight=weight, spread=spread)
+
+
+def _mean(
+    stage: int,
+    channels: int,
+    *,
+    weight: float,
+    spread: float,
+    nonnegative: bool = False,
+    window: float | None = USUAL_WINDOW,
+    attended: bool = False,
+) -> Output:
+    return Output(channels, nonnegative, stage, weight=weight, spread=spread, window=window, attended=attended)
+
+
+def _covariance(stage: int, projections: int, *, weight: float, spread: float, attended: bool = False) -> Output:
+    return replace(_mean(stage, projections, weight=weight, spread=spread, attended=attended), pooling="covariance")
+
+
+def _dinov2_at_280(name: str) -> Backbone:
     width = BACKBONES[name].width
-    return _tapped(
+    return _member(
         name,
-        size,
-        Output(width, nonnegative=False, weight=0.20, spread=0.83),
-        _mean(12, width, 0.20, 0.74, nonnegative=False, attended=True),
-        _covariance(12, last[0], 0.10, last[1], attended=True),
-        _covariance(9, inner[0], 0.25, inner[1], attended=True),
-        _mean(9, width, 0.01, 0.25, nonnegative=False, window=None),
+        280,
+        _pooled(width, weight=0.20, spread=0.83),
+        _mean(12, width, weight=0.20, spread=0.74, attended=True),
+        _covariance(12, 72, weight=0.10, spread=0.17, attended=True),
+        _covariance(9, 96, weight=0.25, spread=0.11, attended=True),
+        _mean(9, width, weight=0.01, spread=0.25, window=None),
     )
 
 
-_RESNET = _tapped(
+_DINOV2_AT_140 = _member(
+    "dinov2-small",
+    140,
+    _pooled(384, weight=0.20, spread=0.83),
+    _mean(12, 384, weight=0.20, spread=0.74, attended=True),
+    _covariance(12, 64, weight=0.10, spread=0.20, attended=True),
+    _covariance(9, 64, weight=0.25, spread=0.15, attended=True),
+    _mean(9, 384, weight=0.01, spread=0.25, window=None),
+)
+_RESNET = _member(
     "resnet18",
     128,
-    _mean(1, 64, 0.01, 0.01),
-    _covariance(3, 64, 0.06, 0.20),
-    _mean(3, 256, 0.02, 0.09, window=1 / 6, grid=3, power=3),
-    _mean(4, 512, 0.02, 0.33),
+    _mean(1, 64, weight=0.01, spread=0.01, nonnegative=True),
+    _covariance(3, 64, weight=0.06, spread=0.20),
+    Output(256, nonnegative=True, stage=3, grid=3, weight=0.02, spread=0.09, window=1 / 6, power=3),
+    _mean(4, 512, weight=0.02, spread=0.33, nonnegative=True),
 )
-_DENSENET = _tapped(
-    "densenet121", 128, _mean(1, 256, 0.01, 0.02), _covariance(2, 48, 0.09, 0.04), _mean(4, 1024, 0.03, 0.33)
+_DENSENET = _member(
+    "densenet121",
+    128,
+    _mean(1, 256, weight=0.01, spread=0.02, nonnegative=True),
+    _covariance(2, 48, weight=0.09, spread=0.04),
+    _mean(4, 1024, weight=0.03, spread=0.33, nonnegative=True),
 )
 
 LIBRARIES: dict[str, tuple[Backbone, ...]] = {
-    "default": (_dinov2("dinov2-small", 280, (72, 0.17), (96, 0.11)), _RESNET, _DENSENET),
-    "fast": (_dinov2("dinov2-small", 140, (64, 0.20), (64, 0.15)), _RESNET),
-    "large": (_dinov2("dinov2-base", 280, (72, 0.17), (96, 0.11)), _RESNET, _DENSENET),
+    "default": (_dinov2_at_280("dinov2-small"), _RESNET, _DENSENET),
+    "fast": (_DINOV2_AT_140, _RESNET),
+    "large": (_dinov2_at_280("dinov2-base"), _RESNET, _DENSENET),
     "paper": _PAPER,
     "bit": _BIT,
 }
+MEMBERS: dict[str, Backbone] = BACKBONES | {member.name: member for library in LIBRARIES.values() for member in library}
 
 
-MEMBERS: dict[str, Backbone] = BACKBONES | {member.name: member for own in LIBRARIES.values() for member in own}
+# The published weights that these names stand for.
+
+
+class Release(NamedTuple):
+    """A repository's commit, the SHA-256 of its weights file and, where known, `Checkpoint.tensors_digest`."""
+
+    revision: str
+    digest: str
+    tensors_digest: str = ""
+
+
+RELEASES: dict[str, Release] = {
+    "resnet18.tv_in1k": Release(
+        "bbd144b3e5565108aad885f145491d11bc6ce807",
+        "694f673df6520a3158624e8a89af086f59923ee4cd7436fe5bc3bc71d295ad81",
+        "d700da15eeef47c1da7f10007fab0fd8ca00a24567e68694e751800d1287a799",
+    ),
+    "resnet34.tv_in1k": Release(
+        "1b7b21cca82ff974d341713f777bf740c2db38c4",
+        "0bb82595a564991a9d424708b33f5d843f5aaed7f6c0886ff10849ff97022235",
+    ),
+    "resnet50.tv_in1k": Release(
+        "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
+        "5d061a3c593d795bfe682d9b152bafbcf550579873492def3515b46db1189888",
+    ),
+    "densenet121.tv_in1k": Release(
+        "f0d0f2698a02cb133b09d48396db6e1e46fe9f3b",
+        "c894c6d9caa317a8ca1942986dee7a16a86c77734a4d691d2abe05389cfef358",
+        "cd2568e693530cbfe381315997457d46c0724b4338c6f4a0336e7cd8c3cdab51",
+    ),
+    "densenet201.tv_in1k": Release(
+        "8d2e0f14ef7363343a1a15d6535db01e161ab3a9",
+        "0f5db56213cd09ba5b4c53ddcdab0ae1c9a11bbd8fc07f0da71b0c099b2fd971",
+    ),
+    "vit_small_patch14_dinov2.lvd142m": Release(
+        "4610ca143709d58a633b6397a74412c2c3842454",
+        "04d27f3400d059fc0cfd7d17dd1909a75bf3ea8fb3eeb48b97cb99e57ee20081",
+        "8afdf23b2f95de72826194ee57751ea448464d331d5189efe16396168f20b7dc",
+    ),
+    "vit_base_patch14_dinov2.lvd142m": Release(
+        "4685c99dabffe5affac90bd99dbffd25801ae58d",
+        "55cbb5d887b336d430e649c277b85a1429e724871f9d02ac16203235886d8c7b",
+        "3a239558a2e6d588c9da5eaa86361b3e807d804a38e256c39fd1ec87cea50cf8",
+    ),
+    "vit_large_patch14_dinov2.lvd142m": Release(
+        "4741e1cafbf45415e77074bb0cb42dba76c8684a",
+        "0424a5d1b515278cba3c6640ccbeaacc41de59d3a93df0dd5e494285eea2b355",
+    ),
+    SIGLIP2_BASE: Release(
+        "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+        "612923381c76ec5a9bed335d1c48827e3f2e506ac31b044b63b2031fadee6a0b",
+        "a5110b0633a39ed16b3d72c47c108f903cd61f6dca2c04fad3b22305bbab0ff9",
+    ),
+}
 
 
 def is_catalogued(backbone: Backbone) -> bool:
@@ -98,9 +195,12 @@ def is_catalogued(backbone: Backbone) -> bool:
 
 
 def licence(backbone: Backbone) -> str:
-    """The licence field that timm gives these weights."""
+    """The licence field that the publisher gives these weights."""
     if is_catalogued(backbone):
         return "BSD-3-Clause" if re.match(r"resnet\d", backbone.architecture) else "Apache-2.0"
+    if backbone.is_hf:
+        return "see the model card"
     import timm
 
-    return timm.get_pretrained_cfg(backbone.architecture).license or "see the model card"
+    config = None if backbone.is_module else timm.get_pretrained_cfg(backbone.architecture)
+    return (config.license or "see the model card") if config else "your own"

@@ -1,11 +1,47 @@
 """Choosing a device and a precision."""
 
-import torch
+import re
+import warnings
+from dataclasses import dataclass
+from functools import cache
 
-from libfs._support.onednn import has_fast_bfloat16
-from libfs.errors import LibfsError, unknown_name
+import torch
+from torch import Tensor
+
+from libfs._support.onednn import has_fast_bfloat16, has_onednn
+from libfs.errors import LibfsError, LibfsWarning, unknown_name
 
 PRECISIONS = ("auto", "float32", "bfloat16", "float16")
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a network runs, and in which precision."""
+
+    device: torch.device
+    dtype: torch.dtype
+
+    @property
+    def onednn(self) -> bool:
+        """Whether oneDNN's fused operations can do the work."""
+        return self.device.type == "cpu" and has_onednn(self.dtype)
+
+    @property
+    def in_float32(self) -> "Target":
+        """The same device, for the layers that half precision would harm."""
+        return Target(self.device, torch.float32)
+
+    def put(self, tensor: Tensor) -> Tensor:
+        """The tensor on this device and in this type, copied only if need be."""
+        return tensor.to(self.device, self.dtype)
+
+    def keep(self, weights: Tensor) -> Tensor:
+        """As `put`, but always a copy, since weights may be views of a file that can change."""
+        return weights.detach().to(self.device, self.dtype, copy=True)
+
+    def autocast(self) -> torch.autocast:
+        """A context in which a float32 model computes in this precision."""
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 
 
 def choose_devices(names: str) -> list[torch.device]:
@@ -21,20 +57,6 @@ def choose_device(names: str) -> torch.device:
     return choose_devices(names)[0]
 
 
-def _device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    kind, numbered, index = name.partition(":")
-    if kind not in ("cpu", "cuda", "mps") or (numbered and not index.isdecimal()):
-        raise unknown_name("device", name, ["auto", "cpu", "cuda", "cuda:N", "mps"])
-    if kind == "cpu":
-        return torch.device("cpu")
-    count = torch.cuda.device_count() if kind == "cuda" else int(torch.backends.mps.is_available())
-    if int(index or 0) >= count:
-        raise LibfsError(f"device '{name}' is not available: torch sees {count} {kind} devices. Use cpu or auto.")
-    return torch.device(kind, int(index or 0))
-
-
 def choose_precision(name: str, device: torch.device) -> str:
     """`auto` is half precision where the hardware has it natively. Emulation is slower than float32."""
     if name not in PRECISIONS:
@@ -47,3 +69,60 @@ def choose_precision(name: str, device: torch.device) -> str:
         with torch.cuda.device(device):
             return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
     return "bfloat16" if device.type == "cpu" and has_fast_bfloat16() else "float32"
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        return _best_device()
+    kind, numbered, number = name.partition(":")
+    if kind not in ("cpu", "cuda", "mps") or (numbered and not number.isdecimal()):
+        raise unknown_name("device", name, ["auto", "cpu", "cuda", "cuda:N", "mps"])
+    if kind == "cpu":
+        return torch.device("cpu")
+    index = int(number or 0)
+    count = torch.cuda.device_count() if kind == "cuda" else int(torch.backends.mps.is_available())
+    if index >= count:
+        raise LibfsError(f"device '{name}' is not available: torch sees {count} {kind} devices. Use cpu or auto.")
+    if kind == "cuda" and (problem := _problem_with_card(index)):
+        raise LibfsError(f"device '{name}' cannot be used: {problem} Or use device cpu.")
+    return torch.device(kind, index)
+
+
+def _best_device() -> torch.device:
+    if torch.cuda.is_available():
+        for index in range(torch.cuda.device_count()):
+            if not _problem_with_card(index):
+                return torch.device("cuda", index)
+        _warn_once(f"running on the CPU, because {_problem_with_card(0)}")
+    return torch.device("mps", 0) if torch.backends.mps.is_available() else torch.device("cpu")
+
+
+def _problem_with_card(index: int) -> str | None:
+    """Why torch cannot compute on a CUDA device that it sees."""
+    try:
+        major, minor = torch.cuda.get_device_capability(index)
+    except RuntimeError as error:  # as in a process that was forked after its parent had used CUDA
+        return f"CUDA does not start ({str(error).partition('. ')[0]}). Start processes by `spawn`, not by `fork`."
+    builds = torch.cuda.get_arch_list()
+    if not builds or any(_runs_on(build, major, minor) for build in builds):
+        return None
+    return (
+        f"the installed torch has no kernels for this NVIDIA card (sm_{major}{minor}), only for {', '.join(builds)}. "
+        "Install a torch that has, from pytorch.org."
+    )
+
+
+def _runs_on(build: str, major: int, minor: int) -> bool:
+    """Machine code (sm_86) runs on later cards of its generation, and PTX (compute_86) on all later cards."""
+    match = re.match(r"(sm|compute)_(\d+)(\d)", build)
+    if match is None:  # AMD's cards have other names, and other rules
+        return True
+    built_major, built_minor = int(match[2]), int(match[3])
+    if match[1] == "compute":
+        return (built_major, built_minor) <= (major, minor)
+    return built_major == major and built_minor <= minor
+
+
+@cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, LibfsWarning, stacklevel=2)

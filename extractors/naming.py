@@ -1,48 +1,114 @@
 """From the names that users type to backbones."""
 
 import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from libfs.errors import LibfsError, unknown_name
-from libfs.extractors.backbone import Backbone, Output, View
+from libfs.extractors.backbone import HF_PREFIX, Backbone
 from libfs.extractors.catalog import BACKBONES, LIBRARIES, MEMBERS
+from libfs.extractors.module import Module
 from libfs.extractors.scratch_names import SCRATCH_VIEWS
+from libfs.extractors.tap_rule import TAPS_SUFFIX, with_taps
 from libfs.extractors.trained import LEARNER_FILE, learner_backbones
 from libfs.extractors.weights import with_local_weights
 
-BackboneNames = str | Backbone | Sequence[str | Backbone]
+BackboneName = str | Backbone | Module
+BackboneNames = BackboneName | Sequence[BackboneName]
+
+# timm's repositories are named by its tagged names, and have no settings for transformers.
+_TIMM_ON_HUB = f"{HF_PREFIX}timm/"
 
 
 def describe(names: BackboneNames) -> tuple[Backbone, ...]:
-    """Look up libraries, backbones, tagged timm names, `NAME=WEIGHTS_FILE` and learner files. Downloads nothing."""
-    listed = [names] if isinstance(names, str | os.PathLike | Backbone) else list(names)
+    """Look backbones up. No weights are downloaded, only the settings of an `hf:` model.
+
+    Parameters
+    ----------
+    names : str, Module, Backbone, or a list of them
+        A name is a library, a short name, a tagged timm name, `hf:OWNER/NAME` or a file from `libfs train`.
+        `NAME+taps` adds taps, and `NAME=FILE` or `NAME+taps=FILE` takes the weights from a local file.
+
+    Returns
+    -------
+    tuple of Backbone
+        In the order given, without repeats.
+    """
+    is_list = isinstance(names, Iterable) and not isinstance(names, str | Mapping) and not callable(names)
+    listed = list(names) if is_list else [names]  # type: ignore[arg-type]
     backbones = tuple(dict.fromkeys(backbone for name in listed for backbone in _look_up(name)))
     if not backbones:
         raise LibfsError("no backbone was given.")
-    seen = [backbone.name for backbone in backbones]
-    if repeated := next((name for name in seen if seen.count(name) > 1), None):
-        raise LibfsError(f"two different backbones are both named '{repeated}'. Give one of them.")
+    name, count = Counter(backbone.name for backbone in backbones).most_common(1)[0]
+    if count > 1:
+        raise LibfsError(f"two different backbones are both named '{name}'. Give one of them.")
     return backbones
 
 
-def _look_up(name: str | Backbone) -> tuple[Backbone, ...]:
+def _look_up(name: object) -> tuple[Backbone, ...]:
     if isinstance(name, Backbone):
         return (name,)
-    if name not in LIBRARIES and name not in BACKBONES and os.path.isfile(name):
-        return _from_learner(name)
-    name, has_file, file = str(name).partition("=")
-    if name in LIBRARIES and not has_file:
-        return LIBRARIES[name]
+    if isinstance(name, Module):
+        return (_from_module(name),)
+    if isinstance(name, str | os.PathLike):
+        return _from_text(os.fspath(name))
+    raise LibfsError(
+        f"a backbone is given by its name, not as {type(name).__name__}. "
+        "For a torch.nn.Module of your own, give libfs.Module(network, size=224)."
+    )
+
+
+def _from_text(text: str) -> tuple[Backbone, ...]:
+    if text in LIBRARIES:
+        return LIBRARIES[text]
+    if text not in BACKBONES and os.path.isfile(text):
+        return _from_learner(text)
+    if text.endswith(TAPS_SUFFIX):
+        return tuple(with_taps(backbone) for backbone in _from_text(text.removesuffix(TAPS_SUFFIX)))
+    name, has_file, file = text.partition("=")
+    backbone = _from_name(name.removesuffix(TAPS_SUFFIX))
+    if has_file:
+        path = Path(file).expanduser()
+        backbone = with_local_weights(replace(backbone, name=f"{name.removesuffix(TAPS_SUFFIX)}={path.name}"), path)
+    return (with_taps(backbone) if name.endswith(TAPS_SUFFIX) else backbone,)
+
+
+def _from_name(name: str) -> Backbone:
+    if name in MEMBERS:
+        return MEMBERS[name]
     if name in SCRATCH_VIEWS:
         raise LibfsError(f"{name} has no published weights. Train it with `libfs train`, and give the file.")
-    backbone = MEMBERS.get(name) or _from_timm(name)
-    if not has_file:
-        return (backbone,)
-    path = Path(file).expanduser()
-    return (with_local_weights(replace(backbone, name=f"{name}={path.name}"), path),)
+    if name.startswith(HF_PREFIX) and not name.startswith(_TIMM_ON_HUB):
+        from libfs.extractors.general.hf_naming import describe_hf
+
+        return describe_hf(name)
+    return _from_timm(name.removeprefix(_TIMM_ON_HUB))
+
+
+@cache
+def _from_timm(name: str) -> Backbone:
+    for backbone in BACKBONES.values():
+        if backbone.architecture == name:
+            return backbone
+
+    import timm
+
+    from libfs.extractors.general.timm_encoder import describe_timm
+
+    if "/" in name or not timm.is_model(name.partition(".")[0]):
+        error = unknown_name("backbone or library", name, [*LIBRARIES, *BACKBONES])
+        raise LibfsError(f"{error} Tagged timm names, such as resnet50.a1_in1k, work too, and so does hf:OWNER/NAME.")
+    return describe_timm(name)
+
+
+def _from_module(module: Module) -> Backbone:
+    from libfs.extractors.general.module_encoder import describe_module
+
+    backbone = describe_module(module.network, module.view)
+    return with_taps(backbone) if module.taps else backbone
 
 
 def _from_learner(path: str) -> tuple[Backbone, ...]:
@@ -53,36 +119,3 @@ def _from_learner(path: str) -> tuple[Backbone, ...]:
     if backbones[0].is_pixels:
         raise LibfsError(f"the features of {path} depend on the support set, so it is no backbone. Use --learner.")
     return backbones
-
-
-@cache
-def _from_timm(name: str) -> Backbone:
-    if known := next((b for b in BACKBONES.values() if b.architecture == name), None):
-        return known
-
-    import timm
-    import torch
-
-    architecture = name.partition(".")[0]
-    if not timm.is_model(architecture):
-        error = unknown_name("backbone or library", name, [*LIBRARIES, *BACKBONES])
-        raise LibfsError(f"{error} Tagged timm names, such as resnet50.a1_in1k, work too.")
-    tagged = timm.list_pretrained(f"{architecture}.*")
-    if name not in tagged:
-        raise LibfsError(f"'{name}' does not name exact timm weights. Tagged names: {', '.join(tagged) or 'none'}.")
-    with torch.device("meta"):
-        model = timm.create_model(name)
-    config = timm.data.resolve_model_data_config(model)
-    channels, height, size = config["input_size"]
-    if channels != 3 or height != size:
-        raise LibfsError(f"'{name}' takes {config['input_size']} inputs, but libfs needs square RGB ones.")
-    view = View(
-        size=size,
-        resize=int(size / config["crop_pct"]),
-        interpolation=config["interpolation"],
-        mean=tuple(config["mean"]),
-        std=tuple(config["std"]),
-        crop_mode=config["crop_mode"],
-    )
-    width = getattr(model, "head_hidden_size", None) or model.num_features
-    return Backbone(name, name, view, (Output(width, nonnegative=False),))

@@ -1,18 +1,21 @@
 """Running backbones over batches of images, in parallel on the CPU or overlapped on a GPU."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from functools import cache
 from itertools import cycle
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 import numpy as np
 import torch
 
-from libfs._support.streams import cpu_streams, stream_count
+from libfs._support.forks import ForkSafeLock, after_fork
+from libfs._support.streams import core_count, cpu_streams, stream_count
 from libfs.errors import LibfsError, UnreadableImageError
 from libfs.extractors.backbone import Backbone
-from libfs.extractors.fused.layers import Target
+from libfs.extractors.devices import Target
 from libfs.extractors.pixels import Job, Pixels, prepare
 
 if TYPE_CHECKING:
@@ -23,6 +26,9 @@ if TYPE_CHECKING:
 _CPU_PASS_PIXELS = 4 * 224**2
 # Once glibc has seen a block of up to 32 MiB freed, it reuses smaller ones instead of returning them to the system.
 _RECYCLED_BYTES = 31 * 2**20
+# On CUDA, one batch is copied while the other computes. MPS can abort the process if two threads use it.
+_FEEDERS = {"cuda": 2}
+_STARTING_THREADS = ForkSafeLock()
 
 
 Outcome = dict[int, np.ndarray] | UnreadableImageError
@@ -37,23 +43,22 @@ class Runner(ExitStack):
 
     def __init__(self, backbones: Sequence[Backbone], target: Target, max_pixels: int) -> None:
         super().__init__()
-        self.backbones, self.target, self.max_pixels = backbones, target, max_pixels
+        self.backbones = backbones
+        self.target = target
+        self.max_pixels = max_pixels
         self.networks: dict[int, Network] = {}
 
     def submit(self, jobs: Sequence[Job]) -> Pending:
         """Start on one batch; calling the result waits for it. A backbone loads when it is first wanted."""
-        from libfs.extractors.network import shared_network
-
-        for position in sorted({position for job in jobs for position in job.wanted} - set(self.networks)):
-            try:
-                self.networks[position] = shared_network(self.backbones[position], self.target)
-            except torch.OutOfMemoryError as error:
-                raise self._no_room(position) from error
+        wanted = {position for job in jobs for position in job.wanted}
+        for position in sorted(wanted - self.networks.keys()):
+            self.networks[position] = self._load(position)
         return self._start(jobs)
 
-    def _no_room(self, position: int) -> LibfsError:
-        name = self.backbones[position].name
-        return LibfsError(f"{self.target.device} has too little free memory for {name}. Use device cpu.")
+    def _load(self, position: int) -> "Network":
+        from libfs.extractors.network import shared_network
+
+        return shared_network(self.backbones[position], self.target)
 
     def _start(self, jobs: Sequence[Job]) -> Pending:
         raise NotImplementedError
@@ -69,16 +74,17 @@ class Runner(ExitStack):
         """Replace each image's pixels with its features, rounded to the type that they are stored in."""
         for position, backbone in enumerate(self.backbones):
             images = [image for image in batch if isinstance(image, dict) and position in image]
-            if images:
-                with np.errstate(over="ignore"):
-                    rows = self._forward(position, [image[position] for image in images]).astype(backbone.storage)
-                if not np.isfinite(rows).all():
-                    raise LibfsError(
-                        f"{backbone.name} gave features that are not finite. "
-                        "Check its weights, or use precision float32."
-                    )
-                for image, row in zip(images, rows):
-                    image[position] = row
+            if not images:
+                continue
+            features = self._forward(position, [image[position] for image in images])
+            with np.errstate(over="ignore"):
+                rows = features.astype(backbone.storage)
+            if not np.isfinite(rows).all():
+                raise LibfsError(
+                    f"{backbone.name} gave features that are not finite. Check its weights, or use precision float32."
+                )
+            for image, row in zip(images, rows):
+                image[position] = row
         return batch
 
 
@@ -89,7 +95,9 @@ class CpuRunner(Runner):
         self, backbones: Sequence[Backbone], target: Target, max_pixels: int, batch_size: int | None, images: int
     ) -> None:
         super().__init__(backbones, target, max_pixels)
-        self.workers, self.asked_size = stream_count(images), batch_size
+        # A user's module runs in one thread at a time, which should then have all the cores.
+        self.workers = 1 if any(backbone.is_module for backbone in backbones) else stream_count(images)
+        self.asked_size = batch_size
         self.batch_size = batch_size or max(1, min(4, images // self.workers))
         torch.empty(_RECYCLED_BYTES, dtype=torch.uint8)
         if self.workers > 1:
@@ -103,65 +111,82 @@ class CpuRunner(Runner):
 
     def _forward(self, position: int, pixels: list[np.ndarray]) -> np.ndarray:
         size = self.asked_size or max(1, _CPU_PASS_PIXELS // self.backbones[position].view.size ** 2)
-        return torch.cat(
-            [self.networks[position](part) for part in torch.from_numpy(np.stack(pixels)).split(size)]
-        ).numpy()
+        passes = torch.from_numpy(np.stack(pixels)).split(size)
+        return torch.cat([self.networks[position](part) for part in passes]).numpy()
 
 
 class GpuRunner(Runner):
-    """All cores decode. Two feeders take turns, so that one batch is copied while the other computes."""
+    """All cores decode, and only the device's feeder threads use it."""
 
     def __init__(self, backbones: Sequence[Backbone], target: Target, max_pixels: int, batch_size: int | None) -> None:
         super().__init__(backbones, target, max_pixels)
         self.cuda = target.device.type == "cuda"
-        self.workers = 2 if self.cuda else 1
+        self.workers = _FEEDERS.get(target.device.type, 1)
         self.batch_size = batch_size or (128 if self.cuda else 32)
         self.largest_fit = dict.fromkeys(range(len(backbones)), self.batch_size)
-        if self.cuda and target.dtype == torch.float32:
-            self.enter_context(_full_float32())
-        self.decoders = self._pool(torch.get_num_threads())
-        self.feeders = self._pool(self.workers, self._own_stream if self.cuda else None)
+        with _STARTING_THREADS:
+            self.decoders = _decoders(core_count())
+            self.feeders = _feeders(target.device)
+        self.started: WeakSet[Future[Any]] = WeakSet()
+        self.callback(self._stop)
 
-    def _pool(self, workers: int, initializer: Callable[[], None] | None = None) -> ThreadPoolExecutor:
-        pool = ThreadPoolExecutor(workers, "libfs", initializer)
-        self.callback(pool.shutdown, cancel_futures=True)
-        return pool
+    def _load(self, position: int) -> "Network":
+        load = super()._load
 
-    def _own_stream(self) -> None:
-        torch.cuda.set_stream(torch.cuda.Stream(self.target.device))
+        def load_whole() -> "Network":
+            network = load(position)
+            if self.cuda:  # the other feeder's stream must find the weights copied
+                torch.cuda.current_stream(self.target.device).synchronize()
+            return network
+
+        try:
+            return self.feeders.submit(load_whole).result()
+        except RuntimeError as error:
+            if _is_out_of_memory(error):
+                raise self._no_room(position) from error
+            raise
 
     def _start(self, jobs: Sequence[Job]) -> Pending:
         decoding = [self.decoders.submit(self._prepare, job) for job in jobs]
-        return self.feeders.submit(lambda: self._run([image.result() for image in decoding])).result
+        running = self.feeders.submit(lambda: self._run([image.result() for image in decoding]))
+        self.started.update([*decoding, running])
+        return running.result
+
+    def _stop(self) -> None:
+        """The threads outlive this runner, so its unfinished work must not."""
+        under_way = [future for future in list(self.started) if not future.cancel()]
+        wait(under_way)
 
     def _forward(self, position: int, pixels: list[np.ndarray]) -> np.ndarray:
-        device = self.target.device
         staged = torch.empty((len(pixels), *pixels[0].shape), dtype=torch.uint8, pin_memory=self.cuda)
         np.stack(pixels, out=staged.numpy())
-        if self.cuda:  # the weights were copied on the default stream
-            torch.cuda.current_stream(device).wait_stream(torch.cuda.default_stream(device))
+        network, device = self.networks[position], self.target.device
         while True:
             size = min(self.largest_fit[position], len(pixels))
             try:
-                parts = [
-                    self.networks[position](part.to(device, non_blocking=self.cuda)) for part in staged.split(size)
-                ]
+                parts = [network(part.to(device, non_blocking=self.cuda)) for part in staged.split(size)]
                 return torch.cat(parts).cpu().numpy()
-            except RuntimeError as error:  # MPS, cuBLAS and cuDNN have no error type of their own for this
-                if "out of memory" not in str(error) and "ALLOC_FAILED" not in str(error):
+            except RuntimeError as error:
+                if not _is_out_of_memory(error):
                     raise
                 if size == 1:
                     raise self._no_room(position) from error
                 self.largest_fit[position] = size // 2
+
+    def _no_room(self, position: int) -> LibfsError:
+        name = self.backbones[position].name
+        return LibfsError(f"{self.target.device} has too little free memory for {name}. Use device cpu.")
 
 
 class SharedRunner(Runner):
     """Deals batches to several runners in turn."""
 
     def __init__(self, runners: Sequence[Runner]) -> None:
-        super().__init__(runners[0].backbones, runners[0].target, runners[0].max_pixels)
+        first = runners[0]
+        super().__init__(first.backbones, first.target, first.max_pixels)
         self.runners = cycle([self.enter_context(runner) for runner in runners])
-        self.batch_size, self.workers = runners[0].batch_size, sum(runner.workers for runner in runners)
+        self.batch_size = first.batch_size
+        self.workers = sum(runner.workers for runner in runners)
 
     def submit(self, jobs: Sequence[Job]) -> Pending:
         return next(self.runners).submit(jobs)
@@ -176,12 +201,26 @@ def open_runner(
     return SharedRunner([GpuRunner(backbones, target, max_pixels, batch_size) for target in targets])
 
 
-@contextmanager
-def _full_float32() -> Iterator[None]:
-    """cuDNN rounds float32 convolutions to TF32 unless told not to."""
-    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
-    try:
-        yield
-    finally:
-        convolutions.fp32_precision = before
+@cache
+def _feeders(device: torch.device) -> ThreadPoolExecutor:
+    """One set per device and process: cuDNN keeps its plans per thread, and torch its freed memory per stream."""
+
+    def take_a_stream() -> None:
+        if device.type == "cuda":
+            torch.cuda.set_stream(torch.cuda.Stream(device))
+
+    return ThreadPoolExecutor(_FEEDERS.get(device.type, 1), f"libfs-{device}", take_a_stream)
+
+
+@cache
+def _decoders(count: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count, "libfs-decoder")
+
+
+def _is_out_of_memory(error: RuntimeError) -> bool:
+    """MPS, cuBLAS and cuDNN have no error type of their own for this."""
+    return "out of memory" in str(error) or "ALLOC_FAILED" in str(error)
+
+
+after_fork(_feeders.cache_clear)
+after_fork(_decoders.cache_clear)

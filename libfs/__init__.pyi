@@ -9,6 +9,7 @@ from .errors import UnreadableImageError as UnreadableImageError
 from .experiments.analysis import analyze as analyze
 from .experiments.benchmarking import benchmark as benchmark
 from .experiments.comparison import compare as compare
+from .extractors.module import Module as Module
 from .features.settings import Settings as Settings
 from .features.stored import read_features as read_features
 from .features.transformer import FeatureExtractor as FeatureExtractor

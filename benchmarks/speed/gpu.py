@@ -25,7 +25,7 @@ from benchmarks.speed import training as train_speed
 from benchmarks.speed.extraction import least_cosine
 from libfs.extractors.catalog import LIBRARIES
 from libfs.extractors.decoding import decode
-from libfs.extractors.fused.layers import Target
+from libfs.extractors.devices import Target
 from libfs.extractors.naming import describe
 from libfs.extractors.network import shared_network
 from libfs.extractors.rendering import render

@@ -14,7 +14,7 @@ from PIL import Image
 import libfs
 from benchmarks.common.generated import write_photos
 from benchmarks.common.measuring import timed
-from libfs.extractors.fused.layers import Target
+from libfs.extractors.devices import Target
 from libfs.extractors.network import shared_network
 from libfs.extractors.rendering import render
 

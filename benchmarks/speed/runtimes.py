@@ -24,7 +24,9 @@ from benchmarks.common.plain_extraction import load_model
 from libfs._support.streams import cpu_streams
 from libfs.extractors.backbone import Backbone
 from libfs.extractors.catalog import BACKBONES
-from libfs.extractors.fused.layers import Linear, Target
+from libfs.extractors.devices import Target
+from libfs.extractors.fused.layers import Linear
+from libfs.extractors.fused.state import Affine
 from libfs.extractors.network import Network
 from libfs.extractors.weights import pin
 
@@ -48,7 +50,7 @@ def peak_flops() -> float:
     """The best rate of bfloat16 products with packed weights, over a few sizes."""
     rates = []
     for size in (384, 512, 1024, 2048):
-        product = Linear(torch.randn(size, size), torch.zeros(size), HALF)
+        product = Linear(Affine(torch.randn(size, size), torch.zeros(size)), HALF)
         batches = [torch.randn(1024, size).bfloat16()] * (CORES * 2**26 // size**2)
         seconds, _ = timed(partial(run, lambda x, product=product: len(product(x)), batches), ROUNDS)
         rates.append(2 * 1024 * size**2 * len(batches) / seconds)

@@ -8,43 +8,62 @@ import torch
 from torch import Tensor, nn
 
 from libfs.extractors.backbone import Backbone
-from libfs.extractors.fused.layers import Conv, Step, Target, max_pool, rectifier
-from libfs.extractors.fused.stages import Stages, Weights, chain
+from libfs.extractors.devices import Target
+from libfs.extractors.fused.convolutional import ConvolutionalEncoder
+from libfs.extractors.fused.layers import Chain, Conv, Step, max_pool, rectifier
+from libfs.extractors.fused.state import Affine, State
 
 
-def build(weights: Weights, _: Backbone, target: Target) -> Stages:
-    weights = weights.under("features")
-    stages = [chain(weights.fused("conv0", "norm0", Target(target.device, torch.float32), stride=2), max_pool)]
-    for number, block in enumerate(weights.numbered("denseblock", 1), 1):
-        last_norm = "norm5" if number == 4 else f"transition{number}.norm"
-        means = weights[f"{last_norm}.running_mean"].to(target.dtype).float()
-        layers = (_layer(layer, means, target) for layer in block.numbered("denselayer", 1))
-        stages.append(
-            chain(_entry(weights, number, means, target), *layers, _rectify(weights, last_norm, means, target))
+class DenseNet(ConvolutionalEncoder):
+    """A stage is a dense block with the batch norm and ReLU that follow it."""
+
+    def __init__(self, backbone: Backbone, target: Target, state: State) -> None:
+        super().__init__(backbone, target)
+        state = state.under("features")
+        first = Conv(state.conv_with_norm("conv0", "norm0"), target.in_float32, "relu", stride=2)
+        self.stem = Chain(first, max_pool)
+        self.stages = []
+        blocks = state.numbered("denseblock", start=1)
+        for number, block in enumerate(blocks, start=1):
+            last_norm = "norm5" if number == len(blocks) else f"transition{number}.norm"
+            means = state[f"{last_norm}.running_mean"].to(target.dtype).float()
+            if number == 1:
+                entry = _centring(means[: len(state["conv0.weight"])], target)
+            else:
+                entry = _transition(state[f"transition{number - 1}.conv.weight"], means, target)
+            layers = [_DenseLayer(layer, means, target) for layer in block.numbered("denselayer", start=1)]
+            self.stages.append(Chain(entry, *layers, _rectify_centred(state.batch_norm(last_norm), means, target)))
+
+
+class _DenseLayer:
+    """Appends a few new channels, minus their means, to its input."""
+
+    def __init__(self, state: State, means: Tensor, target: Target) -> None:
+        kernel = state["conv2.weight"]
+        known_channels = len(state["norm1.weight"])
+        new_means = means[known_channels : known_channels + len(kernel)]
+        self.body = Chain(
+            _rectify_centred(state.batch_norm("norm1"), means, target),
+            Conv(state.conv_with_norm("conv1", "norm2"), target, "relu"),
+            Conv(Affine(kernel, -new_means), target),
         )
-    return Stages(stages)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return torch.cat([x, self.body(x)], 1)
 
 
-def _entry(weights: Weights, number: int, means: Tensor, target: Target) -> Step:
-    if number == 1:
-        offset = means[: len(weights["conv0.weight"]), None, None].to(target.device, copy=True)
-        return lambda x: (x - offset).to(target.dtype)
-    kernel = weights[f"transition{number - 1}.conv.weight"]
-    # Averaging commutes with the 1 x 1 convolution, and leaves it a quarter of the work.
-    return chain(nn.AvgPool2d(2), Conv(kernel, -means[: len(kernel)], target))
+def _centring(means: Tensor, target: Target) -> Step:
+    """From the float32 stem to the first block."""
+    offset = target.in_float32.keep(means[:, None, None])
+    return lambda x: (x - offset).to(target.dtype)
 
 
-def _layer(weights: Weights, means: Tensor, target: Target) -> Step:
-    kernel = weights["conv2.weight"]
-    own_means = means[len(weights["norm1.weight"]) :][: len(kernel)]
-    body = chain(
-        _rectify(weights, "norm1", means, target),
-        weights.fused("conv1", "norm2", target),
-        Conv(kernel, -own_means, target),
-    )
-    return lambda x: torch.cat([x, body(x)], 1)
+def _transition(kernel: Tensor, means: Tensor, target: Target) -> Step:
+    """Averaging commutes with the 1 x 1 convolution, and leaves it a quarter of the work."""
+    return Chain(nn.AvgPool2d(2), Conv(Affine(kernel, -means[: len(kernel)]), target))
 
 
-def _rectify(weights: Weights, norm: str, means: Tensor, target: Target) -> Step:
-    scale, shift = weights.affine(norm)
-    return rectifier(scale, shift + scale * means[: len(scale)], target)
+def _rectify_centred(norm: Affine, means: Tensor, target: Target) -> Step:
+    """A batch norm and ReLU for channels that lack their means."""
+    scale, shift = norm
+    return rectifier(Affine(scale, shift + scale * means[: len(scale)]), target)

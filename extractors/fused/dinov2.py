@@ -1,97 +1,66 @@
-"""DINOv2's vision transformers (Oquab et al., 2023), with every scale and shift folded into a linear layer."""
-
-import math
+"""DINOv2's vision transformers (Oquab et al., 2023), whose pooled vector is the class token."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from libfs.extractors.backbone import Backbone
-from libfs.extractors.fused.layers import Linear, Step, Target, attend
-from libfs.extractors.fused.stages import Stages, Weights
+from libfs.extractors.devices import Target
+from libfs.extractors.encoder import Encoder, Encoding, layer_normalise
+from libfs.extractors.fused.layers import Rescale
+from libfs.extractors.fused.state import State
+from libfs.extractors.fused.transformer import BlockLayers, PatchEmbedding, TransformerBlock, attention_of_one
 
-_HEAD_WIDTH = 64
-
-
-def build(weights: Weights, backbone: Backbone, target: Target) -> Stages:
-    *inner, last = weights.numbered("blocks.", 0)
-    depth = len(inner) + 1
-    class_token_only = all(output.stage != depth for output in backbone.outputs)
-    encoders = [*(_encoder(block, target) for block in inner), _encoder(last, target, class_token_only)]
-    scale, shift = (weights[f"norm.{part}"].to(target.device, copy=True) for part in ("weight", "bias"))
-
-    def places(x: Tensor, stage: int) -> Tensor:
-        tokens = _normalise(x[:, 1:].float())
-        return torch.addcmul(shift, tokens, scale) if stage == depth else tokens
-
-    def finish(x: Tensor) -> Tensor:
-        return torch.addcmul(shift, _normalise(x[:, 0].float()), scale)
-
-    stem = _stem(weights, backbone.view.size, target)
-    return Stages([stem, *encoders], finish, places, _class_attention(last, target))
+_CLASS_TOKEN = slice(0, 1)
+_PATCHES = slice(1, None)
 
 
-def _normalise(x: Tensor) -> Tensor:
-    return F.layer_norm(x, x.shape[-1:], eps=1e-6)
+class DinoV2(Encoder):
+    def __init__(self, backbone: Backbone, target: Target, state: State) -> None:
+        super().__init__(backbone, target)
+        positions = state["pos_embed"]
+        self.embed = PatchEmbedding(state.layer("patch_embed.proj"), positions[:, _PATCHES], backbone.view.size, target)
+        self.class_token = target.put(state["cls_token"] + positions[:, _CLASS_TOKEN])
+        layers = [_layers_of(block) for block in state.numbered("blocks.")]
+        self.blocks = [TransformerBlock(block, target, "gelu") for block in layers]
+        self.final_scale = Rescale(state.layer("norm"), target)
+        query, key, _ = layers[-1].query_key_value.thirds()
+        self.last_query_weight = target.in_float32.keep(query.weight)
+        self.last_query_bias = target.in_float32.keep(query.bias)
+        self.last_key_weight = target.in_float32.keep(key.weight)
+
+    def encode(self, images: Tensor) -> Encoding:
+        *inner_blocks, last_block = self.blocks
+        tokens = torch.cat([self.class_token.expand(len(images), -1, -1), self.embed(images)], 1)
+        maps = {}
+        for stage, block in enumerate(inner_blocks, start=1):
+            tokens = block(tokens)
+            if stage in self.tapped_stages:
+                maps[stage] = layer_normalise(tokens[:, _PATCHES].float())
+        attention = self._class_attention(tokens) if self.wants_attention else None
+
+        last_stage = len(self.blocks)
+        if last_stage in self.tapped_stages:
+            tokens = last_block(tokens)
+            maps[last_stage] = self._final_norm(tokens[:, _PATCHES])
+        else:
+            tokens = last_block(tokens, only=_CLASS_TOKEN)
+        return Encoding(self._final_norm(tokens[:, 0]), maps, attention)
+
+    def _final_norm(self, tokens: Tensor) -> Tensor:
+        return self.final_scale(layer_normalise(tokens.float()))
+
+    def _class_attention(self, tokens: Tensor) -> Tensor:
+        """From the last block's input, the class token's attention to the patches, averaged over the heads."""
+        tokens = layer_normalise(tokens.float())
+        query = F.linear(tokens[:, 0], self.last_query_weight, self.last_query_bias)
+        return attention_of_one(query, self.last_key_weight, tokens[:, _PATCHES]).mean(1)
 
 
-def _stem(weights: Weights, size: int, target: Target) -> Step:
-    """In float32, since the patches of a smooth image differ by little more than half precision's rounding."""
-    full = Target(target.device, torch.float32)
-    kernel, trained = weights["patch_embed.proj.weight"], weights["pos_embed"]
-    side = kernel.shape[-1]
-    embed = Linear(kernel.permute(0, 2, 3, 1).flatten(1), weights["patch_embed.proj.bias"], full)
-    grid = trained[:, 1:].mT.unflatten(2, (math.isqrt(trained.shape[1]), -1))  # [1, width, g, g]
-    grid = F.interpolate(grid, (size // side,) * 2, mode="bicubic", antialias=True)
-    positions = full.put(grid.flatten(2).mT.contiguous())
-    class_token = target.put(weights["cls_token"] + trained[:, :1])
-
-    def run(x: Tensor) -> Tensor:
-        patches = x.permute(0, 2, 3, 1).unfold(1, side, side).unfold(2, side, side)  # [b, g, g, 3, s, s]
-        tokens = embed(patches.permute(0, 1, 2, 4, 5, 3).flatten(3).flatten(1, 2)).add_(positions)
-        return torch.cat([class_token.expand(len(x), -1, -1), target.put(tokens)], 1)
-
-    return run
-
-
-def _after_norm(block: Weights, norm: str, linear: str) -> tuple[Tensor, Tensor]:
-    weight = block[f"{linear}.weight"]
-    return weight * block[f"{norm}.weight"], block[f"{linear}.bias"] + weight @ block[f"{norm}.bias"]
-
-
-def _before_scale(block: Weights, linear: str, scale: str) -> tuple[Tensor, Tensor]:
-    gamma = block[f"{scale}.gamma"]
-    return block[f"{linear}.weight"] * gamma[:, None], block[f"{linear}.bias"] * gamma
-
-
-def _encoder(block: Weights, target: Target, class_token_only: bool = False) -> Step:
-    weight, bias = _after_norm(block, "norm1", "attn.qkv")
-    for part in (weight, bias):
-        part[: len(bias) // 3] *= _HEAD_WIDTH**-0.5 / math.log(2)  # `attend` takes scores in bits
-    project = Linear(weight, bias, target)
-    merge = Linear(*_before_scale(block, "attn.proj", "ls1"), target)
-    widen = Linear(*_after_norm(block, "norm2", "mlp.fc1"), target, "gelu")
-    narrow = Linear(*_before_scale(block, "mlp.fc2", "ls2"), target)
-
-    def run(x: Tensor) -> Tensor:
-        q, k, v = project(_normalise(x)).unflatten(-1, (3, -1, _HEAD_WIDTH)).permute(2, 0, 3, 1, 4)
-        if class_token_only:
-            x, q = x[:, :1].contiguous(), q[:, :, :1]
-        x = merge(attend(q, k, v, target), x)
-        return narrow(widen(_normalise(x)), x)
-
-    return run
-
-
-def _class_attention(block: Weights, target: Target) -> Step:
-    """Averaged over the heads. For one query, it is cheaper to pull the query back than to compute the keys."""
-    weight, bias = (part.to(target.device) for part in _after_norm(block, "norm1", "attn.qkv"))
-    (to_query, to_key, _), query_bias = weight.chunk(3), bias.chunk(3)[0]
-
-    def run(x: Tensor) -> Tensor:
-        tokens = _normalise(x.float())
-        query = F.linear(tokens[:, 0], to_query, query_bias).unflatten(1, (-1, 1, _HEAD_WIDTH))  # [b, heads, 1, 64]
-        pulled_back = (query @ to_key.unflatten(0, (-1, _HEAD_WIDTH))).squeeze(2)  # [b, heads, width]
-        return (pulled_back @ tokens[:, 1:].mT * _HEAD_WIDTH**-0.5).softmax(-1).mean(1)
-
-    return run
+def _layers_of(block: State) -> BlockLayers:
+    return BlockLayers(
+        query_key_value=block.layer("attn.qkv").after(block.layer("norm1")),
+        merge=block.layer("attn.proj").scaled(block["ls1.gamma"]),
+        widen=block.layer("mlp.fc1").after(block.layer("norm2")),
+        narrow=block.layer("mlp.fc2").scaled(block["ls2.gamma"]),
+    )

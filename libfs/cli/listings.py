@@ -23,7 +23,7 @@ def backbones(
 
     listed = describe(names or (["default"] if download else [*BACKBONES, *LIBRARIES]))
     for backbone in listed:
-        if download and backbone.weights is None:
+        if download:
             fetch(backbone)
     show_table(
         ["backbone", "features", "input", "weights", "licence", "downloaded"],

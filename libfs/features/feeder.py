@@ -10,8 +10,7 @@ import torch
 from libfs._support.progress import Progress
 from libfs.errors import UnreadableImageError
 from libfs.extractors.backbone import Backbone
-from libfs.extractors.devices import choose_devices
-from libfs.extractors.fused.layers import Target
+from libfs.extractors.devices import Target, choose_devices
 from libfs.extractors.pixels import Job
 from libfs.extractors.runtime import Pending, Runner, open_runner
 from libfs.features.cached import Stores

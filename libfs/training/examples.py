@@ -16,7 +16,7 @@ from libfs.episodes.samplers import Classes
 from libfs.errors import LibfsError, UnreadableImageError
 from libfs.extractors.backbone import Backbone, blocks_of
 from libfs.extractors.decoding import decode, inspect_image
-from libfs.extractors.fused.layers import Target
+from libfs.extractors.devices import Target
 from libfs.extractors.network import Network
 from libfs.extractors.rendering import render
 from libfs.features.cached import Identity

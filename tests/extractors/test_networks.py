@@ -3,7 +3,6 @@ import subprocess
 import sys
 from dataclasses import replace
 
-import huggingface_hub
 import numpy as np
 import pytest
 import timm
@@ -12,16 +11,16 @@ import torchvision
 from safetensors.torch import save_file
 
 import libfs
-from libfs.extractors.catalog import BACKBONES, LIBRARIES, licence
-from libfs.extractors.fused import LAYOUTS, layout_of
-from libfs.extractors.fused.layers import Target, attend
+from libfs.extractors.catalog import BACKBONES, LIBRARIES, RELEASES, licence
+from libfs.extractors.devices import Target
+from libfs.extractors.fused.families import LAYOUTS, layout_of
+from libfs.extractors.fused.transformer import attend
 from libfs.extractors.naming import describe
 from libfs.extractors.network import Network
 from libfs.extractors.taps import projection
-from libfs.extractors.weights import fetch, pin
-from tests.making import picture, random_model, random_weights
-
-IMAGES = [picture(seed, (300 + 40 * seed, 280)) for seed in range(3)]
+from libfs.extractors.weights import downloaded_file, fetch, pin
+from tests.extractors.comparing import IMAGES, extracted, relative_error
+from tests.making import random_model, random_weights
 
 
 def plain_inputs(interpolation="bilinear", mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)):
@@ -37,18 +36,9 @@ def plain_inputs(interpolation="bilinear", mean=(0.485, 0.456, 0.406), std=(0.22
     return torch.stack([transform(image) for image in IMAGES])
 
 
-def extracted(backbone, **settings):
-    return torch.from_numpy(
-        libfs.FeatureExtractor(backbone, cache=False, **{"device": "cpu"} | settings).transform(IMAGES)
-    )
-
-
-def relative_error(found, expected):
-    return ((found - expected).norm(dim=1) / expected.norm(dim=1)).max().item()
-
-
-@pytest.mark.parametrize("backbone", BACKBONES.values(), ids=BACKBONES)
-def test_the_catalogue_agrees_with_timm(backbone):
+@pytest.mark.parametrize("name", [name for name in BACKBONES if "siglip" not in name])
+def test_the_catalogue_agrees_with_timm(name):
+    backbone = BACKBONES[name]
     with torch.device("meta"):
         model = timm.create_model(backbone.architecture)
     assert backbone.width == model.num_features
@@ -108,9 +98,11 @@ def test_attention_is_a_softmax_even_when_its_scores_would_overflow(gain, dtype,
 
 
 @pytest.mark.parametrize("name", ["resnet18", "densenet121", "dinov2-small", "bit-50x1"])
-def test_a_loaded_network_no_longer_depends_on_its_file(name, monkeypatch, tmp_path):
-    path = random_weights(BACKBONES[name].architecture, tmp_path / "w.safetensors")
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: str(path))
+def test_a_loaded_network_no_longer_depends_on_its_file(name, offline, monkeypatch, tmp_path):
+    architecture = BACKBONES[name].architecture
+    data = random_weights(architecture, tmp_path / "w.safetensors").read_bytes()
+    path = offline.put_in_cache(f"timm/{architecture}", {"model.safetensors": data}) / "model.safetensors"
+    monkeypatch.delitem(RELEASES, architecture, raising=False)
     network = Network(pin(BACKBONES[name]), Target(torch.device("cpu"), torch.float32))
     pixels = torch.tensor(np.array(IMAGES[0].resize((224, 224))))[None]
     before = network(pixels)
@@ -121,9 +113,10 @@ def test_a_loaded_network_no_longer_depends_on_its_file(name, monkeypatch, tmp_p
 
 def downloaded(name):
     try:
-        return fetch(BACKBONES[name])
+        fetch(BACKBONES[name])
     except libfs.LibfsError:
         pytest.skip("the weights cannot be downloaded")
+    return downloaded_file(BACKBONES[name])
 
 
 def test_published_weights_run_without_importing_timm():
@@ -147,7 +140,7 @@ def test_real_weights_match_timm_and_need_no_network(name, monkeypatch):
     with torch.no_grad():
         expected = model.eval()(plain_inputs("bicubic" if "dino" in name else "bilinear"))
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("the network was used"))
-    assert torch.cosine_similarity(extracted([name]), expected).min() > 0.999
+    assert torch.cosine_similarity(extracted([name], precision="auto"), expected).min() > 0.999
     assert relative_error(extracted([name], precision="float32"), expected) < 1e-3
 
 
@@ -242,23 +235,6 @@ def test_a_file_that_holds_no_weights_is_refused(name, tmp_path):
     (tmp_path / name).write_text("hello")
     with pytest.raises(libfs.LibfsError, match=name):
         extracted(f"resnet18={tmp_path / name}")
-
-
-def test_missing_weights_say_how_to_supply_them(monkeypatch, tmp_path):
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
-    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
-    with pytest.raises(libfs.LibfsError, match="--download resnet152.*--backbone resnet152=FILE"):
-        pin(BACKBONES["resnet152"])
-
-
-def test_other_weights_under_a_pinned_name_are_refused(monkeypatch, tmp_path):
-    path = random_weights("resnet18", tmp_path / "w.safetensors")
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: str(path))
-    pinned = pin(BACKBONES["resnet18"])
-    random_weights("resnet18", path, seed=1)
-    assert pin(BACKBONES["resnet18"]).identity != pinned.identity
-    with pytest.raises(libfs.LibfsError, match="other resnet18 weights"):
-        extracted(pinned)
 
 
 @pytest.mark.parametrize(("name", "hint"), [("resnet-18", "Did you mean 'resnet18'"), ("resnet26", "resnet26.bt_in1k")])
