@@ -4,7 +4,7 @@ import hashlib
 import io
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +18,7 @@ from libfs.cache.shards import HDF5_VERSIONS, key_array
 from libfs.errors import LibfsError
 
 FORMAT = "libfs-features"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _CHUNK_BYTES = 2**19
 _READ_BYTES = 2**25
@@ -29,6 +29,15 @@ class StoredRows(NamedTuple):
 
     paths: list[str]
     labels: list[str]
+    keys: list[bytes]
+    features: np.ndarray
+    boxes: np.ndarray | None = None  # [n, 4], with zeros for a whole image
+
+
+class StoredViews(NamedTuple):
+    """The `features` [k, views, d] of the views called `names`, for the rows that have the content `keys`."""
+
+    names: list[str]
     keys: list[bytes]
     features: np.ndarray
 
@@ -43,6 +52,16 @@ class FeatureFile:
     labels: list[str]
     keys: list[bytes]
     attachments: dict[str, bytes]
+    boxes: np.ndarray | None
+
+    def read_views(self) -> StoredViews | None:
+        if not (described := self.metadata.get("views")):
+            return None
+        with _opened(self.path) as file:
+            arrays = {name: file[name][:] for name in ("view_keys", "view_features")}
+        if _digest(arrays) != described["sha256"]:
+            raise _damaged(self.path)
+        return StoredViews(described["names"], [bytes(key) for key in arrays["view_keys"]], arrays["view_features"])
 
     @contextmanager
     def reader(self) -> Iterator["RowReader"]:
@@ -113,8 +132,13 @@ def write_feature_file(
     batches: Iterable[StoredRows],
     metadata: dict[str, Any],
     attachments: Mapping[str, bytes],
+    make_views: Callable[[], StoredViews | None] = lambda: None,
 ) -> int:
-    """Stream at least one row into a new file, and return the count. `attachments` are stored by name."""
+    """Stream at least one row into a new file, and return the count.
+
+    `attachments` are stored by name. `make_views` is called after the last batch.
+    """
+    boxes: list[np.ndarray] = []
     paths: list[str] = []
     labels: list[str] = []
     keys: list[bytes] = []
@@ -130,18 +154,22 @@ def write_feature_file(
                     paths += batch.paths
                     labels += batch.labels
                     keys += batch.keys
+                    boxes += [] if batch.boxes is None else [batch.boxes]
+                if views := make_views():
+                    metadata = metadata | {"views": _write_views(file, views)}
                 index = {
                     "paths": _to_text(paths),
                     "labels": _to_text(labels),
                     "keys": key_array(keys),
                 }
+                index |= {"boxes": np.concatenate(boxes)} if boxes else {}
                 index |= {f"attachments/{name}": np.frombuffer(data, np.uint8) for name, data in attachments.items()}
                 index["metadata"] = _to_text([json.dumps(metadata | {"features_sha256": digest.hexdigest()})])
                 for name, data in index.items():
                     file.create_dataset(name, data=data, fletcher32=True)
                 file.attrs["format"] = np.bytes_(FORMAT)
                 file.attrs["format_version"] = FORMAT_VERSION
-                file.attrs["index_sha256"] = np.bytes_(_index_digest(index))
+                file.attrs["index_sha256"] = np.bytes_(_digest(index))
         finally:
             guarded.raise_error()
     return len(paths)
@@ -161,7 +189,8 @@ def open_feature_file(path: str | os.PathLike[str]) -> FeatureFile:
             raise LibfsError(f"{path} has format version {version}, from a newer libfs. Upgrade libfs to read it.")
         attached = [f"attachments/{name}" for name in file.get("attachments", ())]
         index = {name: file[name][:] for name in ("paths", "labels", "keys", "metadata", *attached)}
-        if _index_digest(index) != file.attrs["index_sha256"].decode():
+        index |= {"boxes": file["boxes"][:]} if "boxes" in file else {}
+        if _digest(index) != file.attrs["index_sha256"].decode():
             raise _damaged(path)
     return FeatureFile(
         path,
@@ -170,6 +199,7 @@ def open_feature_file(path: str | os.PathLike[str]) -> FeatureFile:
         _from_text(index["labels"]),
         [bytes(key) for key in index["keys"]],
         {name.partition("/")[2]: index[name].tobytes() for name in attached},
+        index.get("boxes"),
     )
 
 
@@ -220,6 +250,14 @@ def _append(file: h5py.File, rows: np.ndarray) -> None:
     features[start:] = rows
 
 
+def _write_views(file: h5py.File, views: StoredViews) -> dict[str, Any]:
+    """Returns their entry in the metadata."""
+    arrays = {"view_keys": key_array(views.keys), "view_features": views.features}
+    for name, data in arrays.items():
+        file.create_dataset(name, data=data, fletcher32=True)
+    return {"names": views.names, "sha256": _digest(arrays)}
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[h5py.File]:
     try:
@@ -245,7 +283,7 @@ def _from_text(array: np.ndarray) -> list[str]:
     return [value.decode("utf-8", "surrogateescape") for value in array.tolist()]
 
 
-def _index_digest(index: Mapping[str, np.ndarray]) -> str:
+def _digest(index: Mapping[str, np.ndarray]) -> str:
     digest = hashlib.sha256()
     for name in sorted(index):
         digest.update(index[name].tobytes())

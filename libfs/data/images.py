@@ -14,12 +14,14 @@ from PIL import Image
 
 from libfs.errors import LibfsError, UnreadableImageError
 from libfs.extractors.decoding import MAX_FILE_BYTES, Content, Kind, decode, inspect_image
+from libfs.extractors.parts import Box
 
 MOST_CHANNELS = 4
 # File systems keep coarse times, so a file this new could change again under the same ones.
 _SETTLED_NANOSECONDS = 2_000_000_000
 # Resizing a float image overshoots a little.
 _FLOAT_TOLERANCE = 0.02
+_IMAGE_KEY_BYTES = 16
 _CONTENT_MARK = re.compile(r"sha256:[0-9a-f]{16}")
 
 
@@ -43,8 +45,25 @@ def name_of(image: ImageInput, position: int) -> str:
     return getattr(image, "filename", "") or f"image {position}"
 
 
+def is_same(first: ImageInput, second: ImageInput) -> bool:
+    """Whether both are the same path or the same object."""
+    return first is second or (isinstance(first, str) and isinstance(second, str) and first == second)
+
+
+def key_with_box(key: bytes, box: Box | None) -> bytes:
+    """The content key of a box: the first half of its image's key, and a second half that tells the boxes apart."""
+    if box is None:
+        return key
+    return image_part_of(key) + hashlib.sha256(key + str(box).encode()).digest()[_IMAGE_KEY_BYTES:]
+
+
+def image_part_of(key: bytes) -> bytes:
+    """What the content keys of an image and of all its boxes share."""
+    return key[:_IMAGE_KEY_BYTES]
+
+
 def content_mark(key: bytes) -> str:
-    """How a file that libfs writes identifies an image. No spreadsheet takes it for a number."""
+    """How a file that libfs writes identifies an image, whatever the box. No spreadsheet takes it for a number."""
     return f"sha256:{key[:8].hex()}"
 
 

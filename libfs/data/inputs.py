@@ -15,6 +15,7 @@ from libfs.data.label_files.formats import SUFFIXES
 from libfs.data.table import NO_LABEL, ImageTable, Source, join_tables
 from libfs.data.tally import Tally, warn
 from libfs.errors import LibfsError
+from libfs.extractors.parts import Box
 
 _FEATURE_SUFFIXES = (".h5", ".hdf5")
 
@@ -148,7 +149,8 @@ def _read_feature_file(path: Path) -> ImageTable:
     stored = open_feature_file(path)
     folder = os.path.realpath(path.parent)
     images = [os.path.normpath(os.path.join(folder, name)) for name in stored.paths]
-    return ImageTable.of(Source(str(path), "feature file", stored), images, stored.labels)
+    boxes = None if stored.boxes is None else [Box(*edges) if any(edges) else None for edges in stored.boxes.tolist()]
+    return ImageTable.of(Source(str(path), "feature file", stored), images, stored.labels, boxes=boxes)
 
 
 def _with_labels(table: ImageTable, labels: Any) -> ImageTable:

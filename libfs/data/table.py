@@ -12,13 +12,14 @@ from libfs.cache.feature_file import FeatureFile
 from libfs.data.images import ImageInput, name_of
 from libfs.data.tally import Tally, warn
 from libfs.errors import LibfsError, UnreadableImageError
+from libfs.extractors.parts import Box, Part
 
 NO_LABEL = ""
 # The values that become black and white, for each kind of deep image: "integer" and "float".
 PixelRanges = Mapping[str, tuple[float, float]]
 
 _SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "test", "testing"}
-_OPTIONAL_COLUMNS = ("groups",)
+_OPTIONAL_COLUMNS = ("groups", "boxes", "views")
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +52,8 @@ class ImageTable:
         Each image's label, or "" where it has none.
     columns : dict of str to list
         The other columns of a label file or DataFrame. `column` looks one up.
+    boxes : list or None
+        Each row's ``(xmin, ymin, xmax, ymax)``, or None for a whole image. It is None itself if no row has a box.
 
     Examples
     --------
@@ -66,6 +69,8 @@ class ImageTable:
     labels: list[Any]
     columns: dict[str, list[Any]] = field(default_factory=dict)
     groups: list[Any] | None = None  # rows of one group stay on one side of every split
+    boxes: list[Box | None] | None = None
+    views: list[str] | None = None  # the name of the extra view that each row stands for
     ranges: PixelRanges = field(default_factory=dict)
     tally: Tally | None = None
 
@@ -105,12 +110,30 @@ class ImageTable:
         """The path of the image in that row, or a name for it if it is no file."""
         return name_of(self.images[position], position)
 
+    def box_of(self, position: int) -> Box | None:
+        return self.boxes[position] if self.boxes else None
+
+    def part_of(self, position: int) -> Part:
+        return Part(self.box_of(position), self.views[position] if self.views else "")
+
+    def box_columns(self, position: int) -> dict[str, int | None]:
+        """The row's box for a record: nothing if the table has no boxes, and else four cells, which may be None."""
+        if not self.boxes:
+            return {}
+        box = self.boxes[position]
+        return box._asdict() if box else dict.fromkeys(Box._fields)
+
+    def name_of(self, position: int) -> str:
+        """The row's path, with its box if it has one."""
+        box = self.box_of(position)
+        return f"{self.path_of(position)}, {box}" if box else self.path_of(position)
+
     def place_of(self, position: int) -> str:
-        """The image's name for a message."""
+        """The row's name for a message, with where it is listed."""
         source = self.sources[self.origins[position]]
         if source.kind == "label file":
-            return f"{self.path_of(position)} ({source.name}, line {self.lines[position]})"
-        return self.path_of(position)
+            return f"{self.name_of(position)} ({source.name}, line {self.lines[position]})"
+        return self.name_of(position)
 
     def skip(self, position: int, reason: str) -> None:
         """The one way in which a bad image is dealt with: it is counted if there is a tally, and raised if not."""

@@ -17,6 +17,7 @@ from libfs.data.table import PixelRanges
 from libfs.errors import LibfsError
 from libfs.extractors.backbone import Backbone
 from libfs.extractors.decoding import Content, Kind, Traits, inspect_image
+from libfs.extractors.parts import WHOLE, Part
 from libfs.features.settings import Settings
 
 # For this few images, reading the files costs less than keeping their signatures.
@@ -35,11 +36,17 @@ class Identity(NamedTuple):
     def value_range(self, ranges: PixelRanges) -> tuple[float, float] | None:
         return ranges.get(self.traits.kind.name.lower())
 
-    def row_key(self, ranges: PixelRanges) -> bytes:
-        """The key of its features in the cache. That of an ordinary image is its content key."""
-        if self.traits.kind == Kind.PLAIN:
-            return self.key
-        return hashlib.sha256(self.key + f"range {self.value_range(ranges)}".encode()).digest()
+    def row_key(self, ranges: PixelRanges, part: Part = WHOLE) -> bytes:
+        """The key of a part's features in the cache. That of a whole, ordinary image is its content key."""
+        scaling = "" if self.traits.kind == Kind.PLAIN else f"range {self.value_range(ranges)}"
+        details = scaling + part.description
+        return hashlib.sha256(self.key + details.encode()).digest() if details else self.key
+
+
+class _Reading(NamedTuple):
+    image: images.ImageInput
+    identity: Identity
+    content: Content
 
 
 class Stores(ExitStack):
@@ -50,6 +57,7 @@ class Stores(ExitStack):
         self.max_pixels = settings.max_pixels
         self.by_backbone: list[RowStore] = []
         self.files: RowStore | None = None
+        self.latest: _Reading | None = None
         if folder := settings.cache_folder:
             if image_count > _QUICKER_TO_HASH:
                 self.files = self.enter_context(open_store(folder, FILE_TRAITS))
@@ -81,7 +89,15 @@ class Stores(ExitStack):
         return identities
 
     def read(self, image: images.ImageInput, recalled: Identity | None) -> tuple[Identity, Content]:
-        """Read the image, and remember its identity. Raises `UnreadableImageError`."""
+        """Read the image, unless it was the last to be read, and remember its identity.
+
+        Raises `UnreadableImageError`.
+        """
+        if not (self.latest and images.is_same(image, self.latest.image)):
+            self.latest = _Reading(image, *self._read(image, recalled))
+        return self.latest.identity, self.latest.content
+
+    def _read(self, image: images.ImageInput, recalled: Identity | None) -> tuple[Identity, Content]:
         signature = images.signature(image) if self.files else None  # first, so that a change meanwhile shows
         key, content = images.read(image)
         if recalled and recalled.key == key:

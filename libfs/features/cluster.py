@@ -5,10 +5,11 @@ import os
 import pickle
 import sys
 import warnings
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -21,10 +22,11 @@ from libfs.data import images
 from libfs.errors import LibfsError, UnreadableImageError, unknown_name
 from libfs.extractors.backbone import Backbone
 from libfs.extractors.devices import PRECISIONS
-from libfs.extractors.runtime import Job
+from libfs.extractors.pixels import DecodingSharer, Job
+from libfs.extractors.runtime import Pending
 from libfs.features.cached import Stores
 from libfs.features.extraction import Extraction
-from libfs.features.feeder import job_for, runner_for
+from libfs.features.feeder import BATCHES_PER_WORKER, job_for, runner_for
 from libfs.features.settings import Settings
 
 _RETRIES = 3
@@ -65,9 +67,9 @@ def connect(settings: Settings) -> Iterator[Settings]:
 
 
 class _Task(NamedTuple):
-    """A `job` whose image is a path is read by the worker, which checks that it has this content `key`."""
+    """Jobs for parts of one image. If that is a path, the worker reads it and checks that it has this content `key`."""
 
-    job: Job
+    jobs: list[Job]
     key: bytes
 
 
@@ -88,15 +90,16 @@ def fill_cache(extraction: Extraction, backbones: Sequence[Backbone], settings: 
             return
         stores.check_writable()
         row_keys = list(positions_by_key)
+        first_jobs = np.cumsum([0, *(len(task.jobs) for task in tasks)])
         expected = [backbone.fingerprint(settings.precision) for backbone in backbones]
         with Progress("Extracting on Ray", len(tasks), "images", settings.progress) as progress, _explained(ray):
-            dataset = _dataset(ray, tasks, backbones, settings)
+            dataset = _dataset(ray, list(map(pickle.dumps, tasks)), backbones, settings)
             for block in dataset.iter_batches(batch_size=None, batch_format="pyarrow"):
                 for number, packed in zip(block["number"].to_pylist(), block["answer"].to_pylist()):
-                    answer = pickle.loads(packed)
-                    if answer.fingerprints != expected:
-                        raise LibfsError("a Ray worker extracts differently. Install the same libfs on every node.")
-                    _keep(answer, row_keys[number], positions_by_key[row_keys[number]], extraction, stores)
+                    for job, answer in enumerate(pickle.loads(packed), first_jobs[number]):
+                        if answer.fingerprints != expected:
+                            raise LibfsError("a Ray worker extracts differently. Install the same libfs on every node.")
+                        _keep(answer, row_keys[job], positions_by_key[row_keys[job]], extraction, stores)
                 progress.advance(len(block))
 
 
@@ -119,32 +122,49 @@ class _Actor:
         self.fingerprints = [backbone.fingerprint(settings.precision) for backbone in backbones]
 
     def __call__(self, block: Any) -> dict[str, Any]:
-        answers = [_Answer(self.fingerprints)] * len(block)
-        jobs: dict[int, Job] = {}
-        for number, packed in enumerate(block["task"].to_pylist()):
-            job, key = pickle.loads(packed)
+        tasks: list[_Task] = list(map(pickle.loads, block["task"].to_pylist()))
+        answers = [[_Answer(self.fingerprints)] * len(task.jobs) for task in tasks]
+        size, jobs = self.runner.batch_size, self._readable_jobs(tasks, answers)
+        running: deque[tuple[list[tuple[int, int]], Pending]] = deque()
+
+        def collect() -> None:
+            places, wait = running.popleft()
+            for (task, job), outcome in zip(places, wait()):
+                if isinstance(outcome, UnreadableImageError):
+                    answers[task][job] = _Answer(self.fingerprints, failure=str(outcome))
+                else:
+                    answers[task][job] = _Answer(self.fingerprints, rows=outcome)
+
+        while batch := dict(islice(jobs, size)):
+            running.append((list(batch), self.runner.submit(list(batch.values()))))
+            if len(running) > BATCHES_PER_WORKER * self.runner.workers:
+                collect()
+        while running:
+            collect()
+        return {"number": block["number"].to_numpy(), "answer": np.array(list(map(pickle.dumps, answers)), object)}
+
+    def _readable_jobs(self, tasks: list[_Task], answers: list[list[_Answer]]) -> Iterator[tuple[tuple[int, int], Job]]:
+        """Each job with its place in `answers`. Those whose image cannot be read are answered here."""
+        decodings = DecodingSharer()
+        for number, (jobs, key) in enumerate(tasks):
+            image = jobs[0].image
             try:
-                found_key, content = images.read(job.image) if isinstance(job.image, str) else (key, job.image)
+                found_key, content = images.read(image) if isinstance(image, str) else (key, image)
             except UnreadableImageError as error:
-                answers[number] = _Answer(self.fingerprints, failure=str(error), unreachable=True)
+                answers[number] = [_Answer(self.fingerprints, failure=str(error), unreachable=True)] * len(jobs)
                 continue
             if found_key == key:  # else the file has changed, and the driver extracts it anew
-                jobs[number] = job._replace(image=content)
-        listed, size = list(jobs.values()), self.runner.batch_size
-        pending = [self.runner.submit(listed[start : start + size]) for start in range(0, len(listed), size)]
-        for number, outcome in zip(jobs, (outcome for wait in pending for outcome in wait())):
-            failed = isinstance(outcome, UnreadableImageError)
-            answers[number] = answers[number]._replace(**{"failure": str(outcome)} if failed else {"rows": outcome})
-        return {"number": block["number"].to_numpy(), "answer": np.array(list(map(pickle.dumps, answers)), object)}
+                for place, job in enumerate(jobs):
+                    yield (number, place), decodings.share(job._replace(image=content))
 
 
 def _survey(
     extraction: Extraction, backbones: Sequence[Backbone], stores: Stores, settings: Settings
-) -> tuple[list[bytes], dict[bytes, list[int]]]:
-    """A pickled task for each row that the cache lacks and, in the same order, the images that wait for it."""
-    tasks = []
+) -> tuple[list[_Task], dict[bytes, list[int]]]:
+    """A job for each row that the cache lacks, in tasks by image, and in the same order the rows that wait for it."""
+    tasks: list[_Task] = []
     positions_by_key: dict[bytes, list[int]] = {}
-    with Progress("Looking up", len(extraction.positions), "images", settings.progress) as progress:
+    with Progress("Looking up", len(extraction.positions), extraction.unit, settings.progress) as progress:
         for window in extraction.blank_windows(backbones):
             for unfilled in chain.from_iterable(window.fill_from_cache(stores)):
                 position = int(window.positions[unfilled.row])
@@ -152,7 +172,9 @@ def _survey(
                 if not waiting:
                     job, image = job_for(unfilled), extraction.table.images[position]
                     job = job._replace(image=os.path.abspath(image)) if isinstance(image, str) else job  # type: ignore[arg-type]
-                    tasks.append(pickle.dumps(_Task(job, unfilled.identity.key)))
+                    if not tasks or tasks[-1].key != unfilled.identity.key:
+                        tasks.append(_Task([], unfilled.identity.key))
+                    tasks[-1].jobs.append(job)
                 waiting.append(position)
             progress.advance(len(window.positions))
     return tasks, positions_by_key

@@ -36,30 +36,50 @@ class Extraction:
     failures: dict[int, str] = field(default_factory=dict)
     computed: set[int] = field(default_factory=set)
 
+    @property
+    def unit(self) -> str:
+        """What its progress counts."""
+        return "views" if self.table.views else "boxes" if self.table.boxes else "images"
+
     def run(self, backbones: Sequence[Backbone], settings: Settings) -> Iterator[Window]:
         """Yield filled windows in order and in bounded memory. The backbones must be pinned to their weights.
 
-        A cluster, or a library that must run in turns, fills the cache first. The last pass then reads it in order.
+        A cluster, or a library that must run in turns, fills the cache first. So do boxes that are not listed image
+        by image. The last pass then reads the cache in order.
         """
         if any(backbone.is_pixels for backbone in backbones):
-            settings = replace(settings, cache=False, ray=None)
+            settings, by_image = replace(settings, cache=False, ray=None), self
+        else:
+            by_image = self._by_image()
         with ExitStack() as stack:
             turns = [backbones] if settings.ray else _turns(backbones, settings)
-            if (settings.ray or len(turns) > 1) and not settings.cache_folder:
+            earlier_turns = turns[:-1] if by_image is self or settings.ray else turns
+            if (settings.ray or earlier_turns) and not settings.cache_folder:
                 settings = replace(settings, cache=stack.enter_context(tempfile.TemporaryDirectory(prefix="libfs-")))
             if settings.ray:
                 from libfs.features.cluster import fill_cache
 
                 with connected(settings) as settings:
-                    fill_cache(self, backbones, settings)
+                    fill_cache(by_image, backbones, settings)
                 settings = replace(settings, device="cpu", progress=False)
-            for turn in turns[:-1]:
-                self._fill_cache_alone(turn, settings)
+            for turn in earlier_turns:
+                by_image._fill_cache_alone(turn, settings)
             yield from self._one_pass(backbones, settings)
 
     def blank_windows(self, backbones: Sequence[Backbone]) -> Iterator[Window]:
         for start in range(0, len(self.positions), windows.WINDOW_IMAGES):
             yield Window(self.table, self.positions[start : start + windows.WINDOW_IMAGES], backbones, self.failures)
+
+    def _by_image(self) -> "Extraction":
+        """This extraction with the boxes of each image next to each other, so that they share its decoding."""
+        if not self.table.boxes:
+            return self
+        numbers: dict[str | int, int] = {}
+        images = (self.table.images[position] for position in self.positions.tolist())
+        ranks = [numbers.setdefault(image if isinstance(image, str) else id(image), len(numbers)) for image in images]
+        if ranks == sorted(ranks):
+            return self
+        return replace(self, positions=self.positions[np.argsort(ranks, kind="stable")])
 
     def _fill_cache_alone(self, backbones: Sequence[Backbone], settings: Settings) -> None:
         from libfs.extractors.network import release_networks
@@ -73,7 +93,7 @@ class Extraction:
         """Each window is started before the one before it is finished, so that the workers never idle."""
         with ExitStack() as stack:
             stores = stack.enter_context(Stores(backbones, settings, len(self.positions)))
-            progress = stack.enter_context(Progress("Extracting", len(self.positions), "images", settings.progress))
+            progress = stack.enter_context(Progress("Extracting", len(self.positions), self.unit, settings.progress))
             feeder: Feeder | None = None
             unfinished: Window | None = None
             for window in self.blank_windows(backbones):

@@ -11,14 +11,14 @@ from libfs._support.progress import Progress
 from libfs.errors import UnreadableImageError
 from libfs.extractors.backbone import Backbone
 from libfs.extractors.devices import Target, choose_devices
-from libfs.extractors.pixels import Job
+from libfs.extractors.pixels import DecodingSharer, Job
 from libfs.extractors.runtime import Pending, Runner, open_runner
 from libfs.features.cached import Stores
 from libfs.features.settings import Settings
 from libfs.features.window import Unfilled, Window, size_of
 
 _BATCH_BYTES = 2**27
-_BATCHES_PER_WORKER = 3
+BATCHES_PER_WORKER = 3
 
 
 class _Request(NamedTuple):
@@ -49,6 +49,7 @@ class Feeder(ExitStack):
         self.waiting: dict[_Request, list[_Place]] = {}  # in the order of asking
         self.batch: dict[_Request, Job] = {}
         self.batch_bytes = 0
+        self.decodings = DecodingSharer()
         self.running: deque[_RunningBatch] = deque()
         self.networks_loaded = False
 
@@ -57,8 +58,9 @@ class Feeder(ExitStack):
         is_copy = request in self.waiting
         self.waiting.setdefault(request, []).append(_Place(image.window, image.row))
         if not is_copy:
-            self.batch[request] = job_for(image)
-            self.batch_bytes += size_of(image.content)
+            if not self.batch or next(reversed(self.batch.values())).image is not image.content:
+                self.batch_bytes += size_of(image.content)
+            self.batch[request] = self.decodings.share(job_for(image))
             if len(self.batch) == self.runner.batch_size or self.batch_bytes >= _BATCH_BYTES:
                 self._submit()
 
@@ -79,7 +81,7 @@ class Feeder(ExitStack):
         if not self.networks_loaded:  # loading them says nothing about the rate
             self.progress.restart_clock()
             self.networks_loaded = True
-        while len(self.running) > _BATCHES_PER_WORKER * self.runner.workers:
+        while len(self.running) > BATCHES_PER_WORKER * self.runner.workers:
             self._collect()
 
     def _collect(self) -> None:
@@ -98,7 +100,8 @@ class Feeder(ExitStack):
 
 
 def job_for(image: Unfilled) -> Job:
-    return Job(image.content, image.wanted, image.identity.value_range(image.window.table.ranges))
+    value_range = image.identity.value_range(image.window.table.ranges)
+    return Job(image.content, image.wanted, value_range, image.window.part_of(image.row))
 
 
 def runner_for(backbones: Sequence[Backbone], settings: Settings, image_count: int) -> Runner:

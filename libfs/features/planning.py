@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from libfs._support.progress import Progress
+from libfs.data.images import key_with_box
 from libfs.data.labels import Change, needs_settling, settle_labels
 from libfs.data.table import ImageTable, PixelRanges
 from libfs.errors import UnreadableImageError
@@ -51,8 +52,9 @@ def with_latest_labels(table: ImageTable, settings: Settings) -> tuple[ImageTabl
 def content_keys(table: ImageTable, settings: Settings) -> list[bytes | None]:
     """None stands for an unreadable image, which the extraction will report."""
     files = [table.sources[origin].stored for origin in table.origins.tolist()]
-    unstored = [image for image, stored in zip(table.images, files) if not stored]
-    read = (identity.key if identity else None for identity in _identify(unstored, settings))
+    unstored = [row for row, stored in enumerate(files) if not stored]
+    identities = _identify([table.images[row] for row in unstored], settings)
+    read = (key_with_box(found.key, table.box_of(row)) if found else None for row, found in zip(unstored, identities))
     return [stored.keys[line] if stored else next(read) for stored, line in zip(files, table.lines.tolist())]
 
 

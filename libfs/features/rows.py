@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from libfs.data.images import key_with_box
 from libfs.data.table import ImageTable
 from libfs.data.tally import warn
 from libfs.errors import LibfsError
@@ -18,7 +19,10 @@ from libfs.features.window import Window
 
 
 class Rows(NamedTuple):
-    """The float32 `features` [n, d] of the images at `positions` in `table`, with their content keys."""
+    """The float32 `features` [n, d] of the images at `positions` in `table`, with their content keys.
+
+    The key of a box covers its position too, so two boxes of one image are two different rows.
+    """
 
     table: ImageTable
     positions: np.ndarray
@@ -99,7 +103,8 @@ def _extracted_rows(
             for notice in _notices_about(identity, table):
                 notices.setdefault(notice, []).append(window.positions[row])
         features = window.features if len(kept) == len(window.features) else window.features[kept]
-        yield Rows(table, window.positions[kept], [identity.key for identity in identities.values()], features)
+        keys = [key_with_box(identity.key, window.part_of(row).box) for row, identity in identities.items()]
+        yield Rows(table, window.positions[kept], keys, features)
     for notice, affected in notices.items():
         report = table.tally.report if table.tally else warn
         report(f"{len(affected):,} images, such as {table.path_of(affected[0])}, {notice}.")

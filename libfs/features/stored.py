@@ -80,6 +80,22 @@ def stored_rows(
     return batches()
 
 
+def stored_views(
+    stored: FeatureFile, backbones: Sequence[Backbone], names: Sequence[str], keys: Sequence[bytes]
+) -> dict[bytes, np.ndarray]:
+    """The named views [views, d] for each of the content keys of which the file holds them."""
+    held = stored.read_views()
+    if held is None or not set(names) <= set(held.names):
+        return {}
+    order = [held.names.index(name) for name in names]
+    columns, wanted = _columns(stored, backbones), set(keys)
+    return {
+        key: np.concatenate([features[order, column] for column in columns], axis=1)
+        for key, features in zip(held.keys, held.features)
+        if key in wanted
+    }
+
+
 def _check_ranges(stored: FeatureFile, table: ImageTable) -> None:
     for kind, (low, high) in stored_ranges(stored).items():
         needed = table.ranges.get(kind, (low, high))

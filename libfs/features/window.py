@@ -11,6 +11,7 @@ from libfs.data.table import ImageTable
 from libfs.errors import UnreadableImageError
 from libfs.extractors.backbone import Backbone
 from libfs.extractors.decoding import Content
+from libfs.extractors.parts import Part
 from libfs.features.cached import Identity, Stores
 
 WINDOW_IMAGES = 256
@@ -46,7 +47,7 @@ class Window:
         self.identities = stores.recall(images)
         self._look_up([row for row, identity in enumerate(self.identities) if identity], stores)
         contents: dict[int, Content] = {}
-        size = 0
+        size, previous = 0, None
         for row in np.flatnonzero(self.lacking.any(1)).tolist():
             if self.positions[row] in self.failures:
                 continue
@@ -57,7 +58,8 @@ class Window:
                 continue
             if identity != self.identities[row]:
                 self.identities[row], self.lacking[row] = identity, True
-            size += size_of(contents[row])
+            if contents[row] is not previous:  # the parts of an image share its content
+                size, previous = size + size_of(contents[row]), contents[row]
             if size >= _GROUP_BYTES or len(contents) >= _GROUP_IMAGES:
                 yield self._still_unfilled(contents, stores)
                 contents, size = {}, 0
@@ -76,7 +78,10 @@ class Window:
     def row_key(self, row: int) -> bytes:
         identity = self.identities[row]
         assert identity is not None
-        return identity.row_key(self.table.ranges)
+        return identity.row_key(self.table.ranges, self.part_of(row))
+
+    def part_of(self, row: int) -> Part:
+        return self.table.part_of(self.positions[row])
 
     def _still_unfilled(self, contents: dict[int, Content], stores: Stores) -> list[Unfilled]:
         self._look_up(list(contents), stores)

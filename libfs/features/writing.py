@@ -11,7 +11,7 @@ import numpy as np
 from libfs import __version__
 from libfs._support.outputs import check_output
 from libfs._support.spreadsheets import path_from
-from libfs.cache.feature_file import FEATURE_FILE, StoredRows, write_feature_file
+from libfs.cache.feature_file import FEATURE_FILE, StoredRows, StoredViews, write_feature_file
 from libfs.data.inputs import read_source
 from libfs.data.table import ImageTable
 from libfs.data.tally import Tally
@@ -21,6 +21,7 @@ from libfs.extractors.naming import BackboneNames
 from libfs.features.planning import choose_backbones, with_latest_labels, with_ranges
 from libfs.features.rows import Rows, stream_rows
 from libfs.features.settings import Settings, connected
+from libfs.features.views import VIEWS, choose_viewed, load_views
 from libfs.features.window import place_rows
 
 
@@ -30,6 +31,7 @@ def extract(
     *,
     library: BackboneNames | None = None,
     draft: bool = True,
+    views: bool = True,
     tally: Tally | None = None,
     **settings: Any,
 ) -> tuple[int, int]:
@@ -46,6 +48,9 @@ def extract(
         or else "default".
     draft : bool, default True
         Whether to decode large JPEGs at a reduced size.
+    views : bool, default True
+        Whether the feature file also holds the extra views that `FewShotClassifier.fit` takes of a few labelled
+        images, so that it gives the same model as the images do.
     tally : Tally, optional
         Skips and counts unreadable images.
     **settings
@@ -78,7 +83,7 @@ def extract(
             count = sum(len(rows.keys) for rows in stream_rows(with_ranges(table, how), backbones, how))
         else:
             table, _ = with_latest_labels(table, how)
-            count = _write(Path(output), with_ranges(table, how), backbones, how)
+            count = _write(Path(output), with_ranges(table, how), backbones, how, views)
     return count, sum(backbone.width for backbone in backbones)
 
 
@@ -89,7 +94,7 @@ def precisions_of(table: ImageTable, settings: Settings) -> list[str]:
     return sorted(stored | {settings.resolved_precision} if is_extracted else stored)
 
 
-def _write(path: Path, table: ImageTable, backbones: Sequence[Backbone], settings: Settings) -> int:
+def _write(path: Path, table: ImageTable, backbones: Sequence[Backbone], settings: Settings, with_views: bool) -> int:
     if any(backbone.is_pixels for backbone in backbones):
         raise LibfsError("this learner's features depend on the support set, so no feature file can hold them.")
     precisions = precisions_of(table, settings)
@@ -102,12 +107,29 @@ def _write(path: Path, table: ImageTable, backbones: Sequence[Backbone], setting
         "pixel_ranges": dict(table.ranges),
     }
     storage = np.result_type(*(backbone.storage for backbone in backbones))
+    positions: list[int] = []
+    keys: list[bytes] = []
 
     def to_store(rows: Rows) -> StoredRows:
+        positions.extend(rows.positions.tolist())
+        keys.extend(rows.keys)
         features = np.empty(rows.features.shape, storage)
         place_rows(rows.features, features)
         paths = [path_from(str(path.parent), name) for name in rows.paths]
-        return StoredRows(paths, list(map(str, rows.labels)), rows.keys, features)
+        return StoredRows(paths, list(map(str, rows.labels)), rows.keys, features, _box_array(rows))
+
+    def make_views() -> StoredViews | None:
+        rows = Rows(table, np.array(positions), keys, np.empty(0))
+        views = load_views(rows, backbones, settings, choose_viewed(keys, rows.labels) if with_views else [])
+        viewed = [keys[owner] for owner in views.owners]
+        return StoredViews(list(VIEWS), viewed, views.features.astype(storage)) if viewed else None
 
     attachments = {backbone.digest: backbone.weights for backbone in backbones if backbone.weights}
-    return write_feature_file(path, map(to_store, stream_rows(table, backbones, settings)), metadata, attachments)
+    batches = map(to_store, stream_rows(table, backbones, settings))
+    return write_feature_file(path, batches, metadata, attachments, make_views)
+
+
+def _box_array(rows: Rows) -> np.ndarray | None:
+    if not rows.table.boxes:
+        return None
+    return np.array([rows.table.boxes[position] or (0, 0, 0, 0) for position in rows.positions.tolist()], np.int32)

@@ -65,7 +65,7 @@ def test_foreign_and_newer_files_are_refused(written, tmp_path):
     with pytest.raises(LibfsError, match="not a libfs feature file"):
         open_feature_file(tmp_path / "other.h5")
     with h5py.File(written, "a") as file:
-        file.attrs["format_version"] = 2
+        file.attrs["format_version"] = 3
     with pytest.raises(LibfsError, match="newer libfs"):
         open_feature_file(written)
 
