@@ -116,6 +116,8 @@ class Backbone:
         Its blocks, in column order.
     storage : str
         The type of stored features. It is float16 only where they are known to stay in its range.
+    allows_int8 : bool
+        Whether its large products may run in 8-bit integers, which changes its features a little.
     digest : str
         The SHA-256 of its weights, once it is pinned to them.
     weights : bytes or None
@@ -140,6 +142,7 @@ class Backbone:
     outputs: tuple[Output, ...]
     storage: str = "float32"
     digest: str = ""
+    allows_int8: bool = field(default=False, compare=False, repr=False)
     weights: bytes | None = field(default=None, compare=False, repr=False)
     weights_file: str = field(default="", compare=False, repr=False)
     config: str = field(default="", repr=False)
@@ -200,9 +203,14 @@ class Backbone:
         """Decoding large JPEGs at full size."""
         return replace(self, view=replace(self.view, draft=False))
 
+    def precision_under(self, precision: str) -> str:
+        """The precision that it runs in when its library is asked for this one."""
+        return "float32" if precision == "int8" and not self.allows_int8 else precision
+
     def fingerprint(self, precision: str) -> str:
         """Covers everything that changes the stored features."""
-        return _hash([self.identity, precision, self.storage, self.view.draft_side, DECODING_RULES])
+        used = self.precision_under(precision)
+        return _hash([self.identity, used, self.storage, self.view.draft_side, DECODING_RULES])
 
     def to_json(self) -> dict[str, Any]:
         """Everything but the weights and the module."""
@@ -214,7 +222,7 @@ class Backbone:
             "storage": self.storage,
             "digest": self.digest,
         }
-        for name in ("weights_file", "config", "revision", "tensors_digest", "sample"):
+        for name in ("weights_file", "config", "revision", "tensors_digest", "sample", "allows_int8"):
             if value := getattr(self, name):
                 data[name] = value
         return data
@@ -228,6 +236,7 @@ class Backbone:
             outputs=tuple(Output(**output) for output in data["outputs"]),
             storage=data["storage"],
             digest=data["digest"],
+            allows_int8=data.get("allows_int8", False),
             weights=weights,
             weights_file=data.get("weights_file", ""),
             config=data.get("config", ""),

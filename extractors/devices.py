@@ -8,18 +8,24 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from libfs._support.onednn import has_fast_bfloat16, has_onednn
+from libfs._support.onednn import has_fast_bfloat16, has_int8, has_onednn
 from libfs.errors import LibfsError, LibfsWarning, unknown_name
 
-PRECISIONS = ("auto", "float32", "bfloat16", "float16")
+PRECISIONS = ("auto", "float32", "bfloat16", "float16", "int8")
 
 
 @dataclass(frozen=True)
 class Target:
-    """Where a network runs, and in which precision."""
+    """Where a network runs, and in which precision. With `int8`, a transformer's large products are in integers."""
 
     device: torch.device
     dtype: torch.dtype
+    int8: bool = False
+
+    @classmethod
+    def of(cls, device: torch.device, precision: str) -> "Target":
+        """From a precision's name, other than "auto"."""
+        return cls(device, torch.float32, int8=True) if precision == "int8" else cls(device, getattr(torch, precision))
 
     @property
     def onednn(self) -> bool:
@@ -57,14 +63,23 @@ def choose_device(names: str) -> torch.device:
     return choose_devices(names)[0]
 
 
+def choose_extraction_precision(name: str, device: torch.device) -> str:
+    """As `choose_precision`, or "int8", which `Backbone.precision_under` then grants or refuses each backbone."""
+    floats = choose_precision(name, device)
+    can_use_int8 = device.type == "cpu" and name in ("auto", "int8") and floats == "float32" and has_int8()
+    if name == "int8" and not can_use_int8:
+        raise LibfsError("int8 is for x86 processors with AVX2, and device cpu. Use precision auto.")
+    return "int8" if can_use_int8 else floats
+
+
 def choose_precision(name: str, device: torch.device) -> str:
-    """`auto` is half precision where the hardware has it natively. Emulation is slower than float32."""
+    """The type of floats. `auto` is half precision only where it is native, since emulation is slower than float32."""
     if name not in PRECISIONS:
         raise unknown_name("precision", name, PRECISIONS)
     if name == "float16" and device.type == "cpu":
         raise LibfsError("float16 is for GPUs. On the CPU use bfloat16 or float32.")
     if name != "auto":
-        return name
+        return "float32" if name == "int8" else name
     if device.type == "cuda":
         with torch.cuda.device(device):
             return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"

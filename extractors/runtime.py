@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
@@ -58,7 +59,8 @@ class Runner(ExitStack):
     def _load(self, position: int) -> "Network":
         from libfs.extractors.network import shared_network
 
-        return shared_network(self.backbones[position], self.target)
+        backbone = self.backbones[position]
+        return shared_network(backbone, replace(self.target, int8=self.target.int8 and backbone.allows_int8))
 
     def _start(self, jobs: Sequence[Job]) -> Pending:
         raise NotImplementedError
@@ -111,6 +113,8 @@ class CpuRunner(Runner):
 
     def _forward(self, position: int, pixels: list[np.ndarray]) -> np.ndarray:
         size = self.asked_size or max(1, _CPU_PASS_PIXELS // self.backbones[position].view.size ** 2)
+        if self.networks[position].encoder.target.int8:
+            size = 1  # a batch's shape changes the last bit of sums, and rounding to integers would magnify that
         passes = torch.from_numpy(np.stack(pixels)).split(size)
         return torch.cat([self.networks[position](part) for part in passes]).numpy()
 

@@ -71,15 +71,18 @@ class Linear:
     def __init__(self, layer: Affine, target: Target, activation: str = "none") -> None:
         self.activation = activation
         self.onednn = target.onednn
+        # Without AVX-512, oneDNN's own tanh takes half as long as the product, and three times as long as torch's.
+        self.fuses_activation = activation != "gelu_tanh" or torch.backends.cpu.get_cpu_capability() == "AVX512"
         self.weight = target.keep(layer.weight)
         self.bias = target.keep(layer.bias)
         if self.onednn:
             self.weight = onednn.pack_linear(self.weight)
 
     def __call__(self, x: Tensor) -> Tensor:
-        if self.onednn:
+        if self.onednn and self.fuses_activation:
             return onednn.linear(x, self.weight, self.bias, self.activation)
-        return _ACTIVATIONS[self.activation](F.linear(x, self.weight, self.bias))
+        multiply = onednn.linear if self.onednn else F.linear
+        return _ACTIVATIONS[self.activation](multiply(x, self.weight, self.bias))
 
     def plus(self, residual: Tensor, x: Tensor) -> Tensor:
         """residual + x Wᵀ + b."""

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from libfs.extractors.devices import Target
 from libfs.extractors.encoder import layer_normalise
+from libfs.extractors.fused.int8 import Int8Linear
 from libfs.extractors.fused.layers import Linear
 from libfs.extractors.fused.state import Affine
 
@@ -60,10 +61,10 @@ class TransformerBlock:
         self.target = target
         scale = torch.ones_like(layers.query_key_value.bias)
         scale[: len(scale) // 3] = HEAD_WIDTH**-0.5 / math.log(2)  # of the queries, for `attend`'s powers of 2
-        self.query_key_value = Linear(layers.query_key_value.scaled(scale), target)
-        self.merge = Linear(layers.merge, target)
-        self.widen = Linear(layers.widen, target, activation)
-        self.narrow = Linear(layers.narrow, target)
+        self.query_key_value = _linear(layers.query_key_value.scaled(scale), target)
+        self.merge = _linear(layers.merge, target)
+        self.widen = _linear(layers.widen, target, activation)
+        self.narrow = _linear(layers.narrow, target)
 
     def __call__(self, tokens: Tensor, only: slice | None = None) -> Tensor:
         """Tokens [b, n, width] to new ones. A last block saves most of its work if `only` a few are wanted."""
@@ -74,6 +75,10 @@ class TransformerBlock:
             queries = queries[:, :, only]
         tokens = self.merge.plus(tokens, attend(queries, keys, values, self.target))
         return self.narrow.plus(tokens, self.widen(layer_normalise(tokens)))
+
+
+def _linear(layer: Affine, target: Target, activation: str = "none") -> Linear | Int8Linear:
+    return Int8Linear(layer, activation) if target.int8 else Linear(layer, target, activation)
 
 
 def attend(queries: Tensor, keys: Tensor, values: Tensor, target: Target) -> Tensor:

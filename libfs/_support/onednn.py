@@ -18,6 +18,10 @@ _SETS_WITHOUT_BFLOAT16 = ("SSE41", "AVX", "AVX2", "AVX2_VNNI", "AVX2_VNNI_2", "A
 # oneDNN's name for each activation, and for the way in which it is computed.
 _ACTIVATIONS = {"none": ("none", ""), "relu": ("relu", ""), "gelu": ("gelu", "none"), "gelu_tanh": ("gelu", "tanh")}
 _USUAL_ROWS = 1024
+# Processors without VNNI add two products in 16 bits, which full 8-bit weights would overflow.
+LARGEST_INT8_WEIGHT = 63
+# The unsigned byte that stands for an input of zero.
+INT8_ZERO = 128
 
 # Every head and every network imports this module, before any of them can start a thread.
 keep_openmp_usable_after_forks()
@@ -32,9 +36,20 @@ class Geometry(NamedTuple):
     groups: int = 1
 
 
+class Int8Weight(NamedTuple):
+    packed: Tensor
+    steps: Tensor  # what one unit is worth, per output
+    zeros: Tensor
+
+
 def has_onednn(dtype: torch.dtype = torch.float32) -> bool:
     """Whether this module's operations work on CPU tensors of this type. The first call tries each of them."""
     return dtype in (torch.float32, torch.bfloat16) and _is_switched_on() and _passes_probe(dtype)
+
+
+def has_int8() -> bool:
+    """Whether `linear_int8` works here and outruns float32, which needs AVX2 at least."""
+    return has_onednn() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512") and _passes_int8_probe()
 
 
 def has_fast_bfloat16() -> bool:
@@ -60,6 +75,18 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: st
 def linear_plus(residual: Tensor, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """residual + x Wᵀ + b."""
     return torch.ops.mkldnn._linear_pointwise.binary(x, residual, weight, bias, "add")
+
+
+def pack_int8(weight: Tensor, steps: Tensor) -> Int8Weight:
+    """An int8 weight [outputs, inputs] within `LARGEST_INT8_WEIGHT`, whose rows are to be multiplied by `steps`."""
+    packed = torch.ops.onednn.qlinear_prepack(weight, [_USUAL_ROWS, weight.shape[1]])
+    return Int8Weight(packed, steps.contiguous(), torch.zeros(len(weight), dtype=torch.int64))
+
+
+def linear_int8(levels: Tensor, weight: Int8Weight) -> Tensor:
+    """(levels − INT8_ZERO) Wᵀ in float32, for uint8 levels."""
+    multiply = torch.ops.onednn.qlinear_pointwise.default
+    return multiply(levels, 1.0, INT8_ZERO, *weight, None, 1.0, 0, torch.float32, "none", [], "")
 
 
 def pack_convolution(weight: Tensor, geometry: Geometry, input_shape: torch.Size) -> Tensor:
@@ -95,6 +122,19 @@ def _passes_probe(dtype: torch.dtype) -> bool:
         _check_linear(dtype)
         _check_convolution(dtype)
     except Exception:  # a private call may change in any way
+        return False
+    return True
+
+
+@cache
+def _passes_int8_probe() -> bool:
+    """With the largest values, so that an overflow shows."""
+    weight = (_sample(4, 32).sign().abs() * LARGEST_INT8_WEIGHT).to(torch.int8)
+    levels = (_sample(2, 32).abs() * 255).to(torch.uint8)
+    try:
+        found = linear_int8(levels, pack_int8(weight, torch.ones(4, dtype=torch.float32, device="cpu")))
+        _check_equal(found, F.linear(levels.double() - INT8_ZERO, weight.double()))
+    except Exception:
         return False
     return True
 

@@ -61,7 +61,7 @@ def _shared(
     ] = None,
     encoding: Annotated[str | None, _option(_LABEL_FILES, "Such as cp1251. Default: detected.", metavar="NAME")] = None,
     device: Annotated[str, _option(_RUNNING, "auto, cpu, cuda, cuda:0,cuda:1 or mps.", metavar="NAME")] = "auto",
-    precision: Annotated[str, _option(_RUNNING, "auto, float32, bfloat16 or float16.", metavar="NAME")] = "auto",
+    precision: Annotated[str, _option(_RUNNING, "auto, float32, bfloat16, float16 or int8.", metavar="NAME")] = "auto",
     batch_size: Annotated[int | None, _option(_RUNNING, "Images per forward pass.", min=1)] = None,
     max_megapixels: Annotated[float, _option(_RUNNING, "Skip larger images.", min=0, max=10**6)] = 300,
     pixel_range: Annotated[

@@ -64,7 +64,9 @@ class Stores(ExitStack):
                 self.callback(_flush_if_writable, self.files)
             precision = settings.resolved_precision if backbones else ""
             for backbone in backbones:
-                fingerprint, description = _describe(replace(backbone, weights=None), precision)
+                fingerprint, description = _describe(
+                    replace(backbone, weights=None), backbone.precision_under(precision)
+                )
                 self.by_backbone.append(self.enter_context(open_store(folder, fingerprint, description)))
 
     def check_writable(self) -> None:

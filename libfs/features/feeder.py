@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-import torch
-
 from libfs._support.progress import Progress
 from libfs.errors import UnreadableImageError
 from libfs.extractors.backbone import Backbone
@@ -105,8 +103,7 @@ def job_for(image: Unfilled) -> Job:
 
 
 def runner_for(backbones: Sequence[Backbone], settings: Settings, image_count: int) -> Runner:
-    dtype = getattr(torch, settings.resolved_precision)
-    targets = [Target(device, dtype) for device in choose_devices(settings.device)]
+    targets = [Target.of(device, settings.resolved_precision) for device in choose_devices(settings.device)]
     return open_runner(
         backbones, targets, images=image_count, batch_size=settings.batch_size, max_pixels=settings.max_pixels
     )

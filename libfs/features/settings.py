@@ -11,7 +11,7 @@ from typing import Any
 from libfs.cache.store import default_cache_folder
 from libfs.errors import LibfsError, unknown_name
 from libfs.extractors.decoding import MAX_PIXELS
-from libfs.extractors.devices import choose_device, choose_precision
+from libfs.extractors.devices import choose_device, choose_extraction_precision
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -25,7 +25,8 @@ class Settings:
     device : str, default "auto"
         "auto", "cpu", "cuda", "cuda:N", "cuda:0,cuda:1" or "mps".
     precision : str, default "auto"
-        "auto" (the fastest that the hardware has), "float32", "bfloat16" or "float16".
+        "auto" (the fastest that the hardware has), "float32", "bfloat16", "float16" or "int8". Only the transformers
+        of the libraries "default", "fast" and "large" use int8. Other backbones then run in float32.
     batch_size : int, optional
         Images per forward pass. By default it suits the device.
     max_pixels : int, default 300 million
@@ -61,7 +62,7 @@ class Settings:
         if bounds is not None and not (len(bounds) == 2 and -math.inf < bounds[0] < bounds[1] < math.inf):
             raise LibfsError(f"the pixel range must be a lower and a higher number, not {bounds}.")
         if not settings.ray:
-            choose_precision(settings.precision, choose_device(settings.device))
+            choose_extraction_precision(settings.precision, choose_device(settings.device))
         return settings
 
     @property
@@ -74,7 +75,7 @@ class Settings:
     def resolved_precision(self) -> str:
         if self.ray and self.precision != "auto":  # the devices are the cluster's, not this machine's
             return self.precision
-        return choose_precision(self.precision, choose_device(self.device))
+        return choose_extraction_precision(self.precision, choose_device(self.device))
 
 
 SETTING_NAMES = tuple(field.name for field in fields(Settings))
