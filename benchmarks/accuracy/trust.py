@@ -18,7 +18,7 @@ from benchmarks.common.measuring import features_of, held_out, publish
 from libfs.episodes.labelled import LabelledFeatures
 from libfs.episodes.results import Estimate
 from libfs.episodes.samplers import Classes, FixedSampler
-from libfs.labelling.suggestions import choose, doubt_of
+from libfs.labelling.choosing import choose, sketch
 from libfs.model.examples import LabelledImages, directions_of
 from libfs.model.metrics import Evaluation
 
@@ -105,10 +105,9 @@ def suggestions(folders: list[str], count: int) -> None:
             by_chance, advised = np.r_[first, random.choice(pool, 40, replace=False)], first
             for _ in range(2):
                 pool = np.setdiff1d(pool, advised)
-                doubt = doubt_of(head.fit(features[advised], data.labels[advised]).predict_proba(features[pool]))
-                directions = directions_of(features[pool], data.blocks)
-                covered, _ = examples_of(data, advised, np.zeros(len(advised), int)).nearest(directions)
-                advised = np.r_[advised, pool[choose(directions, torch.tensor(covered), torch.tensor(doubt), 20)]]
+                probabilities = head.fit(features[advised], data.labels[advised]).predict_proba(features[pool])
+                directions, labelled = sketch(features[pool], data.blocks), sketch(features[advised], data.blocks)
+                advised = np.r_[advised, pool[choose(directions, labelled, probabilities, 20)]]
             scores.append(
                 [
                     100 * head.fit(features[own], data.labels[own]).score(features[test], data.labels[test])

@@ -15,6 +15,8 @@ from libfs.heads.large_matrices import gram
 SKETCH_WIDTH = 512
 # The choice compares every candidate with every other, so it takes no more than this many.
 MOST_CANDIDATES = 3000
+_ROWS_AT_ONCE = 256
+_LEAST_DOUBT = 1e-6
 
 
 def sketch(features: np.ndarray, blocks: Sequence[Block]) -> np.ndarray:
@@ -22,15 +24,18 @@ def sketch(features: np.ndarray, blocks: Sequence[Block]) -> np.ndarray:
 
     Each row depends on its own features [n, d] alone, so batches may be sketched as they come.
     """
-    rows = unit_blocks(torch.from_numpy(np.array(features, np.float32)), blocks)
-    if rows.shape[1] > SKETCH_WIDTH:
-        columns, signs = _folding(rows.shape[1])
-        rows = rows.new_zeros(len(rows), SKETCH_WIDTH).index_add_(1, columns, rows * signs)
-    return (rows / lengths(rows)).numpy()
+    width = features.shape[1]
+    columns, signs = _folding(width)
+    sketched = torch.zeros(len(features), min(width, SKETCH_WIDTH))
+    for start in range(0, len(features), _ROWS_AT_ONCE):
+        part = slice(start, start + _ROWS_AT_ONCE)
+        rows = unit_blocks(torch.from_numpy(np.array(features[part], np.float32)), blocks)
+        sketched[part].index_add_(1, columns, rows * signs)
+    return sketched.div_(lengths(sketched)).numpy()
 
 
 def choose(
-    directions: ArrayLike, labelled: ArrayLike | None, probabilities: np.ndarray | None, count: int
+    directions: np.ndarray, labelled: ArrayLike | None, probabilities: np.ndarray | None, count: int
 ) -> list[int]:
     """The positions of up to `count` images to label, the most useful first.
 
@@ -48,8 +53,13 @@ def choose(
         A model's answers for `directions`, if there is a model.
     count : int
     """
+    doubt = np.ones(len(directions)) if probabilities is None else doubt_of(probabilities)
+    return choose_by_doubt(directions, labelled, doubt, count)
+
+
+def choose_by_doubt(directions: np.ndarray, labelled: ArrayLike | None, doubt: np.ndarray, count: int) -> list[int]:
+    """`choose`, given each image's doubt [n] in place of its probabilities."""
     rows = torch.as_tensor(directions)
-    doubt = np.ones(len(rows)) if probabilities is None else doubt_of(probabilities)
     known = np.asarray([] if labelled is None else labelled)
     free = np.arange(len(rows))
     if known.ndim == 1:
@@ -58,7 +68,7 @@ def choose(
     candidates = _shortlist(free, doubt[free])
     if not len(candidates):
         return []
-    weights = torch.from_numpy(doubt[candidates]).float() + 1e-6
+    weights = torch.from_numpy(doubt[candidates]).float()
     picks = _cover(rows[candidates].float(), torch.from_numpy(known).float(), weights, count)
     return candidates[picks].tolist()
 
@@ -68,14 +78,14 @@ def doubt_of(probabilities: np.ndarray) -> np.ndarray:
     if probabilities.shape[1] == 1:
         probabilities = np.hstack([probabilities, 1 - probabilities])
     second, best = np.partition(probabilities, -2, axis=1)[:, -2:].T
-    return 1 - (best - second)
+    return np.maximum(1 - (best - second), _LEAST_DOUBT)
 
 
 def _shortlist(positions: np.ndarray, doubt: np.ndarray) -> np.ndarray:
     """A sample in which doubtful images are likelier."""
     if len(positions) <= MOST_CANDIDATES:
         return positions
-    priorities = (doubt + 1e-6) / np.random.default_rng(0).exponential(size=len(positions))
+    priorities = doubt / np.random.default_rng(0).exponential(size=len(positions))
     return np.sort(positions[np.argpartition(-priorities, MOST_CANDIDATES)[:MOST_CANDIDATES]])
 
 

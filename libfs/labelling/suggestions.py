@@ -1,77 +1,155 @@
-"""`libfs.suggest`: the images whose labels would teach the model most."""
+"""`libfs.suggest`: the images whose labels would teach a model most."""
 
 import heapq
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from libfs.blocks import Block
 from libfs.data.images import content_mark
 from libfs.data.inputs import read_source
 from libfs.data.tally import Tally
 from libfs.errors import LibfsError
-from libfs.heads.large_matrices import gram
+from libfs.extractors.backbone import blocks_of
+from libfs.extractors.naming import BackboneNames
+from libfs.features.planning import choose_backbones, with_ranges
+from libfs.features.rows import Rows, stream_rows
+from libfs.features.settings import Settings
+from libfs.labelling.choosing import MOST_CANDIDATES, choose_by_doubt, doubt_of, sketch
 from libfs.model import Record
 from libfs.model.classifier import FewShotClassifier
-from libfs.model.predictions import with_nearest
 
 MOST_SUGGESTIONS = 2000
-_CANDIDATES = 3000
 
 
 class _Candidate(NamedTuple):
-    doubt: float
+    priority: float
     key: bytes
-    similarity: float
-    direction: Tensor
+    doubt: float
+    direction: np.ndarray
     record: Record
 
 
-def suggest(model: FewShotClassifier, sources: Any, n: int = 30, *, tally: Tally | None = None) -> list[Record]:
-    """Up to `n` uncertain and mutually different images, none labelled already, as records with an empty label."""
+def suggest(
+    model: FewShotClassifier | None,
+    sources: Any,
+    n: int = 30,
+    *,
+    class_names: Sequence[str] | Mapping[str, str] | None = None,
+    library: BackboneNames | None = None,
+    tally: Tally | None = None,
+    **settings: Any,
+) -> list[Record]:
+    """List the images most worth labelling next: typical ones, unlike each other and unlike any labelled image.
+
+    With a model, the images that it doubts count for more. Any number of images takes bounded memory.
+
+    Parameters
+    ----------
+    model : FewShotClassifier or None
+        A fitted model, or None before any label exists.
+    sources
+        The images to choose from, in any form that `libfs.read_source` takes. Labels that they bring are ignored.
+    n : int, default 30
+        How many to list, up to 2,000.
+    class_names : list of str, or dict of name to description, optional
+        Without a model: the classes to expect, from whose names the guesses then come.
+    library : str or list, optional
+        Without a model: the backbones, as `FewShotClassifier` takes them.
+    tally : Tally, optional
+        Skips and counts unreadable images, which otherwise raise `UnreadableImageError`.
+    **settings
+        Without a model: `device`, `cache` and the other keywords of `libfs.Settings`.
+
+    Returns
+    -------
+    list of dict
+        The most useful first, each with a `path`, an empty `label` to fill in, and the model's `guess`. `chosen` is
+        "libfs", which tells `fit` that these images are no random sample. Copies of an image are listed once, and
+        those that the model was fitted on not at all.
+
+    Examples
+    --------
+    >>> first = libfs.suggest(None, "labelled/", n=3)
+    >>> sorted(record["path"].split("/")[1] for record in first)
+    ['blue', 'green', 'red']
+    >>> model = libfs.FewShotClassifier().fit("labelled/")
+    >>> libfs.save_records(libfs.suggest(model, "unsorted/", n=2), "todo.csv")
+    2
+    """
     if not 1 <= n <= MOST_SUGGESTIONS:
         raise LibfsError(f"ask for 1 to {MOST_SUGGESTIONS:,} suggestions, not {n}.")
-    pool = heapq.nlargest(_CANDIDATES, _candidates(model, sources, tally), key=lambda candidate: candidate[:2])
+    if model is not None and (class_names is not None or library is not None or settings):
+        raise LibfsError("a model brings its own classes, backbones and settings. Give those only without a model.")
+    table = read_source(sources, tally=tally)
+    if not len(table):
+        raise LibfsError("there are no images to choose from.")
+    if model is None:
+        running = Settings.from_keywords(settings)
+        backbones = choose_backbones(library, [table])
+        if class_names:
+            model = FewShotClassifier(backbones, class_names=class_names, **settings).fit()
+    if model is None:
+        batches = stream_rows(with_ranges(table, running), backbones, running)
+        pool = _most_promising(_candidates_without_model(batches, blocks_of(backbones)))
+        labelled = None
+    else:
+        pool = _most_promising(_candidates(model, model._scored(table)))
+        labelled = sketch(model.examples_.directions, model.examples_.blocks)
     if not pool:
         raise LibfsError("the model was fitted on all of these images already, so there is nothing to suggest.")
-    doubt, _, similarity, directions, records = zip(*pool)
-    chosen = choose(torch.stack(directions).float(), torch.tensor(similarity), torch.tensor(doubt), n)
-    return [records[position] for position in chosen]
+    directions = np.stack([candidate.direction for candidate in pool])
+    doubt = np.array([candidate.doubt for candidate in pool])
+    return [pool[position].record for position in choose_by_doubt(directions, labelled, doubt, n)]
 
 
-def choose(directions: Tensor, covered: Tensor, doubt: Tensor, count: int) -> list[int]:
-    """Greedily pick the image that brings most doubt nearer to a labelled image than it is now.
+def _most_promising(candidates: Iterable[_Candidate]) -> list[_Candidate]:
+    """Those of the highest priority, each content once. Only these are held in memory."""
+    heap: list[_Candidate] = []
+    keys: set[bytes] = set()
+    for candidate in candidates:
+        if candidate.key not in keys:
+            keys.add(candidate.key)
+            heapq.heappush(heap, candidate)
+            if len(heap) > MOST_CANDIDATES:
+                keys.remove(heapq.heappop(heap).key)
+    return sorted(heap, key=lambda candidate: candidate.key)
 
-    `covered` is each image's similarity to its nearest labelled one. An image like one picked before adds little, and
-    so does a lone oddity, while a cluster that no label reaches adds much.
+
+def _candidates(model: FewShotClassifier, scored: Iterable[tuple[Rows, np.ndarray]]) -> Iterator[_Candidate]:
+    classes = model.classes_.tolist()
+    for rows, probabilities in scored:
+        guesses = [
+            (classes[best], round(float(row[best]), 3)) for row, best in zip(probabilities, probabilities.argmax(1))
+        ]
+        for candidate in _describe(rows, model.examples_.blocks, doubt_of(probabilities), guesses):
+            if candidate.key not in model.examples_.key_set:
+                yield candidate
+
+
+def _candidates_without_model(batches: Iterable[Rows], blocks: Sequence[Block]) -> Iterator[_Candidate]:
+    for rows in batches:
+        yield from _describe(rows, blocks, np.ones(len(rows.keys)), [(None, None)] * len(rows.keys))
+
+
+def _describe(
+    rows: Rows, blocks: Sequence[Block], doubts: np.ndarray, guesses: Sequence[tuple[Any, float | None]]
+) -> Iterator[_Candidate]:
+    directions = sketch(rows.features, blocks)
+    for row, (path, key, doubt) in enumerate(zip(rows.paths, rows.keys, doubts.tolist())):
+        guess, confidence = guesses[row]
+        record = {"path": path, "label": None, "guess": guess, "guess_confidence": confidence}
+        record |= {"chosen": "libfs", "content": content_mark(key)}
+        # A copy, since a view would keep its whole batch in memory.
+        yield _Candidate(_priority(key, doubt), key, doubt, directions[row].copy(), record)
+
+
+def _priority(key: bytes, doubt: float) -> float:
+    """The highest priorities are a sample in which doubtful images are likelier (Efraimidis and Spirakis, 2006).
+
+    The content key is the random number, so the order of the images does not matter.
     """
-    similarity = gram(directions)
-    chosen: list[int] = []
-    weights = doubt.to(similarity) + 1e-6
-    for _ in range(min(count, len(directions))):
-        gains = (similarity - covered).relu_() @ weights
-        gains[chosen] = -1
-        chosen.append(int(gains.argmax()))
-        covered = torch.maximum(covered, similarity[chosen[-1]])
-    return chosen
-
-
-def doubt_of(probabilities: np.ndarray) -> np.ndarray:
-    """One less the best class's lead over the second."""
-    second, best = np.partition(probabilities, -2, axis=1)[:, -2:].T
-    return 1 - (best - second)
-
-
-def _candidates(model: FewShotClassifier, sources: Any, tally: Tally | None) -> Iterator[_Candidate]:
-    seen, names = set(model.examples_.key_set), model.classes_.tolist()
-    for part in with_nearest(model.examples_, model._scored(read_source(sources, tally=tally))):
-        paths = part.rows.paths
-        for row, (key, doubt) in enumerate(zip(part.rows.keys, doubt_of(part.probabilities).tolist())):
-            if key not in seen:
-                seen.add(key)
-                best = int(part.probabilities[row].argmax())
-                guess = {"guess": names[best], "guess_confidence": round(float(part.probabilities[row, best]), 3)}
-                record = {"path": paths[row], "label": None, **guess, "content": content_mark(key)}
-                yield _Candidate(doubt, key, float(part.similarity[row]), part.directions[row].half(), record)
+    uniform = (int.from_bytes(key[:6]) + 0.5) / 2**48
+    return doubt / -math.log(uniform)

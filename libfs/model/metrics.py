@@ -11,6 +11,7 @@ from scipy import stats
 from libfs._support.tables import Table
 
 _BINS = 10
+_CONFIDENCE_STEPS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _MOST_CLASSES_IN_A_TEXT_MATRIX = 12
 
 
@@ -34,9 +35,44 @@ class ClassScore(NamedTuple):
     recall: float | None
 
 
+class Kept(NamedTuple):
+    """The percentage of images whose confidence is `min_confidence` or more, and the accuracy on those."""
+
+    min_confidence: float
+    share: float
+    accuracy: Share
+
+
+class UnknownScore(NamedTuple):
+    """The shares of unknown images that were rejected (`caught`) and of known ones (`lost`), or None for no images."""
+
+    unknown_images: int
+    known_images: int
+    caught: Share | None
+    lost: Share | None
+
+    @classmethod
+    def of(cls, is_unknown: np.ndarray, rejected: np.ndarray, units: np.ndarray) -> "UnknownScore":
+        caught, lost = (
+            share_of(rejected[rows], units[rows]) if rows.any() else None for rows in (is_unknown, ~is_unknown)
+        )
+        return cls(int(is_unknown.sum()), int((~is_unknown).sum()), caught, lost)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value._asdict() if isinstance(value, Share) else value for name, value in self._asdict().items()}
+
+    def __str__(self) -> str:
+        caught = f"{self.caught} of {self.unknown_images:,}" if self.caught else "there are none to catch"
+        lost = f"{self.lost} of {self.known_images:,}" if self.lost else "there are none to lose"
+        return f"Unknown images caught: {caught}\nKnown images lost: {lost}"
+
+
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """`truth` and `predicted` are positions in `classes`. Rows of one `unit` are not independent of each other."""
+    """`truth` and `predicted` are positions in `classes`. Rows of one `unit` are not independent of each other.
+
+    Where `unknown` was scored, all other figures are of the known images and their best guesses.
+    """
 
     classes: list[str]
     truth: np.ndarray
@@ -44,15 +80,16 @@ class Evaluation:
     confidence: np.ndarray
     units: np.ndarray
     notes: list[str] = field(default_factory=list)
+    unknown: UnknownScore | None = None
 
     @property
     def accuracy(self) -> Share:
-        return self._share(np.ones(len(self.truth)))
+        return share_of(self.truth == self.predicted, self.units)
 
     @property
     def balanced_accuracy(self) -> Share:
         """The mean recall of the classes that have images."""
-        return self._share(1 / np.bincount(self.truth)[self.truth])
+        return share_of(self.truth == self.predicted, self.units, 1 / np.bincount(self.truth)[self.truth])
 
     @cached_property
     def confusion(self) -> np.ndarray:
@@ -77,7 +114,17 @@ class Evaluation:
         bins = np.minimum((self.confidence * _BINS).astype(int), _BINS - 1)
         right = self.truth == self.predicted
         masks = [bins == number for number in np.unique(bins)]
-        return [(int(own.sum()), float(self.confidence[own].mean()), float(right[own].mean())) for own in masks]
+        return [(int(mask.sum()), float(self.confidence[mask].mean()), float(right[mask].mean())) for mask in masks]
+
+    @property
+    def kept(self) -> list[Kept]:
+        """What each setting of `min_confidence` would keep, as far as it keeps any image."""
+        right = self.truth == self.predicted
+        steps = []
+        for least in _CONFIDENCE_STEPS:
+            if (sure := self.confidence >= least).any():
+                steps.append(Kept(least, 100 * float(sure.mean()), share_of(right[sure], self.units[sure])))
+        return steps
 
     @property
     def calibration_error(self) -> float:
@@ -101,7 +148,9 @@ class Evaluation:
             "calibration_error": self.calibration_error,
             "classes": [score._asdict() for score in self.per_class],
             "confusion": self.confusion.tolist(),
-            "reliability": [dict(zip(("images", "confidence", "accuracy"), own)) for own in self.reliability],
+            "reliability": [dict(zip(("images", "confidence", "accuracy"), tenth)) for tenth in self.reliability],
+            "kept": [step._asdict() | {"accuracy": step.accuracy._asdict()} for step in self.kept],
+            "unknown": self.unknown and self.unknown.to_dict(),
             "notes": self.notes,
         }
         return json.dumps(content) + "\n"
@@ -120,29 +169,33 @@ class Evaluation:
             f"Images: {len(self.truth):,}\nAccuracy: {self.accuracy}\nBalanced accuracy: {self.balanced_accuracy}\n"
             f"Expected calibration error: {self.calibration_error:.3f}"
         )
-        return "\n\n".join(
-            [
-                Table(["class", "images", "precision", "recall"], rows).to_text(),
-                mistakes.to_text(),
-                headline,
-                *self.notes,
-            ]
-        )
+        kept = [[f"{step.min_confidence:.2f}", percent(step.share), step.accuracy] for step in self.kept]
+        parts = [
+            Table(["class", "images", "precision", "recall"], rows).to_text(),
+            mistakes.to_text(),
+            Table(["min confidence", "images kept", "accuracy on those"], kept).to_text(),
+            headline,
+        ]
+        if self.unknown:
+            parts.append(str(self.unknown))
+        return "\n\n".join([*parts, *self.notes])
 
-    def _share(self, weights: np.ndarray) -> Share:
-        """Wilson's interval at the effective sample size, which shrinks as a unit's answers agree."""
-        weights, right = weights / weights.sum(), self.truth == self.predicted
-        mean, (_, units) = min(1.0, float(weights @ right)), np.unique(self.units, return_inverse=True)
-        size, count = 1 / (weights**2).sum(), units.max() + 1
-        if count < len(units):
-            variance = (np.bincount(units, weights * (right - mean)) ** 2).sum() * count / max(1, count - 1)
-            if count > 1 and variance > 1e-20:
-                size = min(size, mean * (1 - mean) / variance * (1.96 / stats.t.isf(0.025, count - 1)) ** 2)
-            else:  # nothing shows how alike a unit's images are, so each counts as one
-                size = 1 / (np.bincount(units, weights) ** 2).sum()
-        pull = 1.96**2 / size
-        centre, half = (mean + pull / 2) / (1 + pull), np.sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
-        return Share(100 * mean, max(0.0, float(100 * (centre - half))), min(100.0, float(100 * (centre + half))))
+
+def share_of(hits: np.ndarray, units: np.ndarray, weights: np.ndarray | None = None) -> Share:
+    """The share of rows that are hits. Wilson's interval, at a sample size that shrinks as a unit's rows agree."""
+    weights = np.full(len(hits), 1 / len(hits)) if weights is None else weights / weights.sum()
+    mean = min(1.0, float(weights @ hits))
+    _, units = np.unique(units, return_inverse=True)
+    size, count = 1 / (weights**2).sum(), units.max() + 1
+    if count < len(units):
+        variance = (np.bincount(units, weights * (hits - mean)) ** 2).sum() * count / max(1, count - 1)
+        if count > 1 and variance > 1e-20:
+            size = min(size, mean * (1 - mean) / variance * (1.96 / stats.t.isf(0.025, count - 1)) ** 2)
+        else:  # nothing shows how alike a unit's images are, so each counts as one
+            size = 1 / (np.bincount(units, weights) ** 2).sum()
+    pull = 1.96**2 / size
+    centre, half = (mean + pull / 2) / (1 + pull), np.sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
+    return Share(100 * mean, max(0.0, float(100 * (centre - half))), min(100.0, float(100 * (centre + half))))
 
 
 def percent(value: float | None) -> str:

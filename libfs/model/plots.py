@@ -28,8 +28,8 @@ def plot_evaluation(evaluation: Evaluation, path: str | os.PathLike[str]) -> Non
         images, confidence, right = zip(*evaluation.reliability)
         reliability.plot([0, 1], [0, 1], color="0.7", linestyle="--")
         reliability.plot(confidence, right, marker="o", clip_on=False)
-        for own, x, y in zip(images, confidence, right):
-            reliability.annotate(f"{own:,}", (x, y), xytext=(4, -11), textcoords="offset points", fontsize=7)
+        for count_in_bin, x, y in zip(images, confidence, right):
+            reliability.annotate(f"{count_in_bin:,}", (x, y), xytext=(4, -11), textcoords="offset points", fontsize=7)
         title = f"Reliability, with images per bin (error {evaluation.calibration_error:.3f})"
         reliability.set(
             title=title, xlabel="confidence", ylabel="share right", xlim=(0, 1.02), ylim=(0, 1.02), aspect=1

@@ -213,7 +213,8 @@ def test_grouped_cross_validation_is_not_fooled_by_bursts(cli, model, tmp_path):
             lines.append(f"{burst}-{frame}.png,{'abc'[burst % 3]},{burst}")
     (tmp_path / "bursts.csv").write_text("\n".join(lines))
     loose, grouped = (
-        libfs.evaluate(libfs.load(model), "bursts.csv", cv=4, group_by=own).accuracy for own in (None, "camera id")
+        libfs.evaluate(libfs.load(model), "bursts.csv", cv=4, group_by=column).accuracy
+        for column in (None, "camera id")
     )
     assert loose.value > 90 and grouped.value < 60
     assert grouped.high - grouped.low > 30

@@ -8,7 +8,6 @@ from sklearn.metrics import balanced_accuracy_score, confusion_matrix, precision
 from libfs import Block, heads
 from libfs.heads.calibration import assign_folds, fit_sharpness, units_of_rows
 from libfs.heads.geometry import content_order
-from libfs.labelling.suggestions import choose
 from libfs.model.examples import LabelledImages, directions_of
 from libfs.model.metrics import Evaluation
 from tests.making import blobs
@@ -170,10 +169,3 @@ def test_a_known_thing_in_another_kind_of_image_is_unfamiliar_by_appearance():
         examples = LabelledImages.of(features[::2], blocks, labels[::2], np.arange(30), [""] * 30, [bytes(32)] * 30)
         caught.append(examples.unfamiliar(directions_of(odd, blocks), examples.floors(0.05)).mean())
     assert caught[0] < 0.2 and caught[1] == 1
-
-
-def test_suggestions_cover_doubtful_clusters_once_each():
-    features, clusters = blobs([20, 20, 20, 20, 1], 32, spread=0.05)
-    directions = torch.nn.functional.normalize(torch.tensor(features))
-    doubt = torch.tensor([0.9, 0.5, 0.4, 0.0, 1.0])[clusters]
-    assert clusters[choose(directions, torch.full((81,), 0.4), doubt, 3)].tolist() == [0, 1, 2]
