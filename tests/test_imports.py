@@ -45,9 +45,9 @@ def test_a_part_imports_only_the_parts_before_it(path):
     allowed = {path.stem, *(SHARED if path.stem in INDEPENDENT else ORDER[: ORDER.index(path.stem)])}
     if path.stem == "cli":
         allowed |= {"libfs", *libfs.__all__}
-    own = [(file, name.split(".")[:2]) for file, name in imported_by(path) if name.split(".")[0] == "libfs"]
-    assert own or path.is_file()  # a package always imports some of libfs, so finding nothing means a broken search
-    assert [(file, name) for file, name in own if name[-1] not in allowed] == []
+    inside = [(file, name.split(".")[:2]) for file, name in imported_by(path) if name.split(".")[0] == "libfs"]
+    assert inside or path.is_file()  # a package always imports some of libfs, so finding nothing means a broken search
+    assert [(file, name) for file, name in inside if name[-1] not in allowed] == []
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,9 @@ def main() -> None:
     for ray in (None, "local"):
         arrivals: list[float] = []
         started = time.perf_counter()
-        with mock.patch.object(Stores, "put", lambda *own, log=arrivals: log.append(time.perf_counter()) or put(*own)):
+        with mock.patch.object(
+            Stores, "put", lambda *rows, log=arrivals: log.append(time.perf_counter()) or put(*rows)
+        ):
             features.append(libfs.FeatureExtractor(arguments.library, cache=False, ray=ray).transform(images))
         steady = np.polyfit(np.arange(len(arrivals)), arrivals, 1)[0]
         rows.append(["Ray" if ray else "plain", f"{time.perf_counter() - started:.1f}", f"{1e3 * steady:.1f}"])

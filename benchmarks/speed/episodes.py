@@ -150,8 +150,8 @@ def main() -> None:
     for case in CASES:
         if case.head in (arguments.head or [case.head]):
             backbone = arguments.backbone or case.backbone
-            own = np.ascontiguousarray(features[:, by_backbone(blocks)[backbone][1]]) if backbone else features
-            rows.append(measure(case, own, labels, arguments.device))
+            columns = np.ascontiguousarray(features[:, by_backbone(blocks)[backbone][1]]) if backbone else features
+            rows.append(measure(case, columns, labels, arguments.device))
     print(hardware(arguments.device), end="\n\n")
     publish(
         [

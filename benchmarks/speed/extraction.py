@@ -49,16 +49,16 @@ def compare(photos: str, paths: list[str], names: list[str], variants: list[tupl
     jobs = [partial(plain_extraction.extract, models=models), *(extractor.transform for extractor in extractors)]
     # In turns, so that a busy moment slows all alike. The least time also leaves out the first round's warming up.
     rounds = [[timed(partial(job, paths)) for job in jobs] for _ in range(ROUNDS)]
-    plain_time, *times = np.min([[seconds for seconds, _ in own] for own in rounds], 0) * 1e3 / len(paths)
+    plain_time, *times = np.min([[seconds for seconds, _ in runs] for runs in rounds], 0) * 1e3 / len(paths)
     plain, *features = (result for _, result in rounds[0])
     title = names[0] if len(names) == 1 else "five CNNs"
     return [
         [
             *(photos, title, library or "the same", extractor.settings.resolved_precision),
             *(f"{plain_time:.1f}", f"{time:.1f}", f"{plain_time / time:.1f}×"),
-            "" if library else f"{least_cosine(own, plain):.4f}",
+            "" if library else f"{least_cosine(rows, plain):.4f}",
         ]
-        for (library, _), extractor, time, own in zip(variants, extractors, times, features)
+        for (library, _), extractor, time, rows in zip(variants, extractors, times, features)
     ]
 
 
@@ -83,7 +83,9 @@ def main() -> None:
 def least_cosine(features: np.ndarray, plain: list[np.ndarray]) -> float:
     """Over all photos, and over each backbone on its own."""
     parts = torch.from_numpy(features).split([part.shape[1] for part in plain], 1)
-    return min(float(torch.cosine_similarity(ours, torch.from_numpy(own)).min()) for ours, own in zip(parts, plain))
+    return min(
+        float(torch.cosine_similarity(ours, torch.from_numpy(theirs)).min()) for ours, theirs in zip(parts, plain)
+    )
 
 
 if __name__ == "__main__":

@@ -66,7 +66,9 @@ def extraction(title: str, names: list[str], paths: list[str], scratch: Path, de
     batch = torch.from_numpy(np.stack(pixels[:128])).to(device)
     target = Target(batch.device, getattr(torch, extractor.settings.resolved_precision))
     with torch.inference_mode():
-        seconds, _ = timed(lambda: torch.cat([shared_network(own, target)(batch) for own in backbones], 1).cpu(), 3)
+        seconds, _ = timed(
+            lambda: torch.cat([shared_network(backbone, target)(batch) for backbone in backbones], 1).cpu(), 3
+        )
     yield ["of which the networks alone", "", f"{1e3 * seconds / len(batch):.3f}", "", "", ""]
 
 

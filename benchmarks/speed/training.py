@@ -55,7 +55,11 @@ def plain_rate(source: ImageTable, transform: Callable, colours: int, episodes: 
         torch.arange(WAYS, device=device).repeat_interleave(QUERIES),
     )
     drawn = [
-        [path for own in random.sample(list(by_class.values()), WAYS) for path in random.sample(own, 1 + QUERIES)]
+        [
+            path
+            for paths_of_class in random.sample(list(by_class.values()), WAYS)
+            for path in random.sample(paths_of_class, 1 + QUERIES)
+        ]
         for _ in range(WARM_UP + episodes)
     ]
     workers = 0 if device == "cpu" else torch.get_num_threads()

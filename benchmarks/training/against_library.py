@@ -36,7 +36,9 @@ def transductive_gain(cifar100: Path) -> None:
     report = libfs.benchmark(
         cifar100, head=heads, library="resnet18", shots=(1, 2, 5, 10, 20), queries=10, episodes=200
     )
-    rows = [[first.shots, cell(first), *(f"{own.minus(first):+}" for own in rest)] for first, *rest in report.groups()]
+    rows = [
+        [first.shots, cell(first), *(f"{other.minus(first):+}" for other in rest)] for first, *rest in report.groups()
+    ]
     publish(["shots", "inductive", *(f"gain, steps = {n}" for n in STEPS)], rows)
 
 

@@ -55,7 +55,7 @@ def main() -> None:
             further = [cell(adapted[0]), f"{adapted[0].minus(far):+}"] if adapted else ["", ""]
             methods.append([recipe["method"], f"{recipe['episodes']:,}", seconds, cell(near), cell(far), *further])
         if recipe["method"] == "baseline":
-            indices = [tightness(learner, arguments.cifar100, own) for own in (base, novel)]
+            indices = [tightness(learner, arguments.cifar100, classes) for classes in (base, novel)]
             depths.append([recipe["backbone"], seconds, cell(near), cell(far), *indices])
     publish(["method", "episodes", "CPU seconds", "CIFAR-100", "grocery", "grocery, adapted", "paired gain"], methods)
     publish(["backbone", "CPU seconds", "CIFAR-100", "grocery", "index, base", "index, novel"], depths)

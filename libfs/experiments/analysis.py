@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from libfs import __version__
 from libfs._support.progress import Progress
@@ -21,12 +20,11 @@ from libfs.episodes.samplers import Classes, check_count
 from libfs.episodes.selection import ClassNames
 from libfs.episodes.separation import davies_bouldin
 from libfs.errors import LibfsError
+from libfs.experiments.linear_layer import fit_linear
 from libfs.extractors.naming import BackboneNames
 from libfs.features.settings import Settings, connected
-from libfs.heads.adam import Adam
-from libfs.heads.geometry import balance_blocks, inner, uniform
+from libfs.heads.geometry import balance_blocks
 
-_BATCH, _RATE = 200, 1e-3
 _USUAL_WAYS = 40
 
 
@@ -56,7 +54,23 @@ class Importance(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Analysis:
-    """What `libfs.analyze` found: an `Importance` for each of the `sources`, by name."""
+    """What `libfs.analyze` found. Print it to see its tables.
+
+    Attributes
+    ----------
+    sources : dict of str to Importance
+        For each data set, by name, how much each feature matters.
+    blocks : tuple of Block
+        Which backbone each feature comes from.
+    settings : dict
+        The ways, problems, epochs, seed and sources.
+
+    Examples
+    --------
+    >>> analysis = libfs.analyze("labelled/", problems=2, epochs=5)
+    >>> list(analysis.sources)
+    ['labelled']
+    """
 
     sources: dict[str, Importance]
     blocks: tuple[Block, ...]
@@ -73,6 +87,7 @@ class Analysis:
         return {name: 100 * float(top[columns].mean()) for name, (_, columns) in by_backbone(self.blocks).items()}
 
     def tables(self) -> dict[str, Table]:
+        """The four tables, by title."""
         names, backbones = list(self.sources), list(by_backbone(self.blocks))
         return {
             "Correlation of 1-shot and all-data weights": Table(
@@ -95,9 +110,11 @@ class Analysis:
         }
 
     def to_markdown(self) -> str:
+        """The tables as Markdown."""
         return "\n".join(f"{title}\n\n{table.to_markdown()}" for title, table in self.tables().items())
 
     def to_json(self) -> str:
+        """Every figure and each feature's importance, as JSON."""
         sources = {
             name: {
                 "correlation": importance.correlation,
@@ -178,20 +195,6 @@ def analyze(
             all_data = _importance(rows, Classes(data.labels), plan, bar, one_shot=False)
         found[data.name] = Importance(one_shot, all_data, _tightness(data, rows))
     return Analysis(found, gathered[0].blocks, plan._asdict() | {"sources": [data.origin for data in gathered]})
-
-
-def fit_linear(rows: Tensor, labels: Tensor, epochs: int, generator: torch.Generator) -> Tensor:
-    """The weights [c, d] after Adam on the cross-entropy, in shuffled batches."""
-    targets = F.one_hot(labels).to(rows)
-    classes, d = targets.shape[1], rows.shape[1]
-    weights, bias = uniform((classes, d), d, generator, rows), uniform((classes,), d, generator, rows)
-    optimiser = Adam([weights, bias], _RATE)
-    for _ in range(epochs):
-        for batch in torch.randperm(len(rows), generator=generator).to(rows.device, non_blocking=True).split(_BATCH):
-            inputs = rows.index_select(0, batch)
-            error = ((inner(inputs, weights) + bias).softmax(1) - targets[batch]) / len(batch)
-            optimiser.step([error.T @ inputs, error.sum(0)])
-    return weights
 
 
 def _importance(features: Tensor, classes: Classes, plan: _Plan, progress: Progress, *, one_shot: bool) -> np.ndarray:

@@ -14,6 +14,7 @@ import torch
 
 from libfs._support.outputs import check_output
 from libfs._support.progress import Progress
+from libfs._support.torch_settings import full_float32
 from libfs.data.table import ImageTable
 from libfs.data.tally import Tally
 from libfs.episodes.labelled import head_device
@@ -115,6 +116,7 @@ def train(
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng(devices=[device] if device.type == "cuda" else []))
         stack.enter_context(torch.enable_grad())
+        stack.enter_context(full_float32(device))
         model = plan(training, validation)
         base, novel = _load(stack, training, validation, model, how, device)
         if sum(len(pool.labels) for pool in (*base, *novel)) < sum(len(s.labels) for s in (*training, *validation)):
@@ -136,7 +138,8 @@ def train(
     seen = marks_in(start) | {mark_of(key) for pool in base for key in pool.keys}
     record |= {"precision": precision, "selected": run.best_check or run.history[-1]}
     name = Path(output).name if output else method
-    learner = Learner(name, model.export_backbones(seen), model.export_head(), record, run.history, seen)
+    backbones = model.export_backbones(seen)
+    learner = Learner(name, backbones, model.export_head(), record, run.history, seen, run.curve.points())
     if output is not None:
         learner.save(output)
     if checkpoint is not None:

@@ -45,10 +45,10 @@ class PretrainingBatches(Batches):
     def __init__(self, pools: Sequence[Pool], recipe: Recipe) -> None:
         super().__init__(pools, recipe)
         parts, self.class_count = [], 0
-        for source, own in enumerate(self.classes):
-            labels = self.class_count + np.repeat(np.arange(len(own.names)), own.sizes)
-            parts.append(np.stack([np.full(len(labels), source), own.rows, labels], 1))
-            self.class_count += len(own.names)
+        for source, classes in enumerate(self.classes):
+            labels = self.class_count + np.repeat(np.arange(len(classes.names)), classes.sizes)
+            parts.append(np.stack([np.full(len(labels), source), classes.rows, labels], 1))
+            self.class_count += len(classes.names)
         self.examples = self.shuffled = np.concatenate(parts)
         self.epoch = -1
 

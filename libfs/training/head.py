@@ -8,9 +8,11 @@ import torch
 from safetensors.torch import load
 from torch import Tensor
 
+from libfs._support.torch_settings import full_float32
 from libfs.errors import LibfsError
 from libfs.extractors.backbone import Backbone
 from libfs.extractors.devices import choose_precision
+from libfs.extractors.general.blank import SeparateGenerator
 from libfs.heads.estimator import Head
 from libfs.training.catalog import method_entry
 from libfs.training.methods import build_method
@@ -18,7 +20,6 @@ from libfs.training.methods.base import Inputs, Method, State
 
 # A method swaps weights in and out as it runs, so each thread has a copy of its own.
 _LOADED = threading.local()
-_BUILDING = threading.Lock()
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -52,12 +53,14 @@ class LearnedHead(Head):
         """A `State`, or a list of them for each leading dimension."""
         if support.ndim > 2:
             return [self.solve(*episode) for episode in zip(support, targets)]
-        return self._method(support).solve(support.float(), targets.float())
+        with full_float32(support.device):
+            return self._method(support).solve(support.float(), targets.float())
 
     def logits(self, state: Any, query: Tensor) -> Tensor:
         if query.ndim > 2:
             return torch.stack([self.logits(*episode) for episode in zip(state, query)])
-        return self._method(query).logits(state, query.float())
+        with full_float32(query.device):
+            return self._method(query).logits(state, query.float())
 
     def state_arrays(self) -> State:
         return self.state_
@@ -76,12 +79,13 @@ class LearnedHead(Head):
         return method
 
     def _build(self, device: torch.device) -> Method:
-        from libfs.training.networks import blank_network, channels_last, keep_last_stages  # timm is slow to import
+        from libfs.extractors.models import blank_model  # timm is slow to import
+        from libfs.training.networks import channels_last, keep_last_stages
 
         design, network = self.design, None
-        with _BUILDING, torch.random.fork_rng(devices=[]):
+        with SeparateGenerator():
             if design["network"]:
-                network = blank_network(Backbone.from_json(design["network"]))
+                network = blank_model(Backbone.from_json(design["network"]))
                 keep_last_stages(network, design["stages"])
             method = build_method(design["method"], Inputs(**design["inputs"]), design["options"], network)
         method.load_state_dict(load(self.weights))

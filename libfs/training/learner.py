@@ -33,9 +33,11 @@ class Learner:
     training : dict
         The recipe.
     history : list of dict
-        A point of the learning curve per check.
+        The `episode`, `loss`, `accuracy` and any `validation` score at each check.
     seen : frozenset of str
         Marks of the training images, by which a benchmark notices them.
+    curve : list of dict
+        The `episode`, `loss` and `accuracy` of up to 50 even stretches of the run.
 
     Examples
     --------
@@ -50,6 +52,7 @@ class Learner:
     training: dict[str, Any] = field(repr=False)
     history: list[dict[str, Any]] = field(repr=False)
     seen: frozenset[str] = field(repr=False)
+    curve: list[dict[str, Any]] = field(repr=False)
 
     @property
     def can_adapt(self) -> bool:
@@ -85,7 +88,8 @@ class Learner:
         description["backbones"], weights = pack_backbones(self.backbones)
         arrays |= weights
         arrays["seen"] = np.frombuffer(bytes.fromhex("".join(sorted(self.seen))), np.uint8).reshape(-1, 8)
-        LEARNER_FILE.write(path, description | {"training": self.training, "history": self.history}, arrays)
+        description |= {"training": self.training, "history": self.history, "curve": self.curve}
+        LEARNER_FILE.write(path, description, arrays)
 
 
 LearnerLike = str | os.PathLike[str] | Learner
@@ -114,4 +118,6 @@ def load_learner(path: LearnerLike) -> Learner:
     backbones = learner_backbones(path, description, arrays)
     head = unpack_head(description, arrays, blocks_of(backbones), STORED_HEADS)
     seen = frozenset(mark_of(row.tobytes()) for row in arrays["seen"])
-    return Learner(Path(path).name, backbones, head, description["training"], description["history"], seen)
+    history = description["history"]
+    curve = description.get("curve", history)
+    return Learner(Path(path).name, backbones, head, description["training"], history, seen, curve)

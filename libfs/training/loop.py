@@ -12,6 +12,7 @@ from libfs._support.progress import Progress
 from libfs.errors import LibfsError
 from libfs.training.batches import Batches
 from libfs.training.checkpoint import Checkpoint, Run
+from libfs.training.curve import Curve
 from libfs.training.examples import Pool
 from libfs.training.model import Model
 from libfs.training.networks import start_training_mode
@@ -24,7 +25,8 @@ Watcher = Callable[[dict[str, Any]], None]
 
 def begin(model: Model, device: torch.device) -> Run:
     scaler = torch.amp.GradScaler(device.type, enabled=model.method.precision == torch.float16)
-    return Run(model, model.make_optimiser(), scaler, torch.zeros(3, dtype=torch.float64, device=device))
+    totals = torch.zeros(3, dtype=torch.float64, device=device)
+    return Run(model, model.make_optimiser(), scaler, totals, Curve(model.recipe.episodes, device))
 
 
 def finish(
@@ -77,7 +79,9 @@ def _update(run: Run, batches: Batches, episodes: range) -> None:
         loss, logits = run.model(batch)
         run.scaler.scale(loss).backward()
         accuracy = (logits.argmax(1) == batch.labels).double().mean()
-        run.totals += torch.stack([loss.detach().double(), 100 * accuracy, torch.ones_like(accuracy)])
+        figures = torch.stack([loss.detach().double(), 100 * accuracy, torch.ones_like(accuracy)])
+        run.totals += figures
+        run.curve.add(index, figures)
     run.scaler.step(run.optimiser)
     run.scaler.update()
 

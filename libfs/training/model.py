@@ -46,11 +46,10 @@ class Model(nn.Module):
     def make_optimiser(self) -> torch.optim.Optimizer:
         """Each group's `share` is its part of the learning rate."""
         learning = [parameter for parameter in self.parameters() if parameter.requires_grad]
-        groups = [
-            {"params": own, "share": share}
-            for inside, share in ((True, self.recipe.backbone_share), (False, 1.0))
-            if (own := [parameter for parameter in learning if (parameter in self.backbone_parameters) == inside])
-        ]
+        in_backbone = [parameter for parameter in learning if parameter in self.backbone_parameters]
+        in_method = [parameter for parameter in learning if parameter not in self.backbone_parameters]
+        shares = [(in_backbone, self.recipe.backbone_share), (in_method, 1.0)]
+        groups = [{"params": parameters, "share": share} for parameters, share in shares if parameters]
         if self.recipe.optimiser == "sgd":
             return torch.optim.SGD(groups, momentum=0.9, weight_decay=5e-4)
         return torch.optim.Adam(groups, fused=True)

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-import timm
 import torch
 from safetensors.torch import save
 from torch import nn
@@ -14,7 +13,7 @@ from libfs.data.table import ImageTable
 from libfs.errors import LibfsError
 from libfs.extractors import scratch
 from libfs.extractors.backbone import PIXELS, Backbone, Output, View
-from libfs.extractors.models import load_model
+from libfs.extractors.models import blank_model, load_model
 from libfs.extractors.naming import BackboneNames
 from libfs.extractors.scratch_names import MAP_SUFFIX, SCRATCH_VIEWS
 from libfs.extractors.trained import TRAINED_ON
@@ -50,14 +49,7 @@ def pixels_for(backbone: Backbone) -> Backbone:
 
 
 def starting_network(backbone: Backbone) -> Any:
-    return load_model(backbone).requires_grad_(True) if backbone.digest else blank_network(backbone)
-
-
-def blank_network(backbone: Backbone) -> Any:
-    if (own := scratch.build(backbone.architecture)) is not None:
-        return own
-    resized = timm.get_pretrained_cfg(backbone.architecture).fixed_input_size
-    return timm.create_model(backbone.architecture, num_classes=0, img_size=backbone.view.size if resized else None)
+    return load_model(backbone).requires_grad_(True) if backbone.digest else blank_model(backbone)
 
 
 def measure(network: Any, backbone: Backbone, classes: int) -> Inputs:

@@ -107,7 +107,7 @@ def make_recipe(
         "seed": 0,
         **METHODS[method].options,
     }
-    values |= _own_defaults(method, values, asked, start, sources) | asked
+    values |= _method_defaults(method, values, asked, start, sources) | asked
     if METHODS[method].kind != "pretraining":
         for classes in sources:
             FixedSampler(ways, shots, values["queries"]).check(classes)
@@ -115,7 +115,7 @@ def make_recipe(
     return Recipe(**{field.name: values[field.name] for field in fields(Recipe)})
 
 
-def _own_defaults(
+def _method_defaults(
     method: str, usual: dict[str, Any], asked: dict[str, Any], start: Backbone, sources: Sequence[Classes]
 ) -> dict[str, Any]:
     values, omniglot = usual | asked, _is_omniglot(start)

@@ -97,4 +97,4 @@ def test_meta_dataset_episodes_follow_its_rules():
 def test_grouped_episodes_stay_in_one_alphabet():
     labels = np.repeat([f"{alphabet}/{i}" for alphabet in "ab" for i in range(6)], 4)
     alphabets = [{label[0] for label in labels[e[0]]} for e in each(MetaDatasetSampler(True), labels, 20)]
-    assert {"".join(own) for own in alphabets} == {"a", "b"}
+    assert {"".join(letters) for letters in alphabets} == {"a", "b"}

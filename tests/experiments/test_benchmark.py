@@ -1,10 +1,12 @@
 import csv
 import json
 from dataclasses import dataclass
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
+from matplotlib.figure import Figure
 from PIL import Image
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.neighbors import KNeighborsClassifier, NearestCentroid
@@ -13,7 +15,9 @@ import libfs
 from libfs._support.tables import Table
 from libfs.episodes.samplers import Classes
 from libfs.episodes.separation import davies_bouldin
-from libfs.experiments.analysis import fit_linear
+from libfs.experiments import linear_layer
+from libfs.experiments.linear_layer import fit_linear
+from libfs.experiments.plots import plot_comparison
 from tests.making import blobs, write_classes
 
 FEATURES, LABELS = blobs([24] * 8, 30, spread=2.5)
@@ -173,6 +177,25 @@ def test_the_analysis_layer_equals_a_plain_training():
     )
 
 
+def test_reusing_gradients_ends_where_a_plain_training_does(monkeypatch):
+    features, labels = blobs([80] * 5, 2000, spread=6)
+    rows, labels, layer = torch.tensor(features / 3).float(), torch.tensor(labels), torch.nn.Linear(2000, 5)
+    generator = torch.Generator().manual_seed(0)
+    for parameter in layer.parameters():
+        parameter.data = (torch.rand(parameter.shape, generator=generator) * 2 - 1) * 2000**-0.5
+    optimiser = torch.optim.Adam(layer.parameters(), 1e-3)
+    for _ in range(200):
+        for batch in torch.randperm(400, generator=generator).split(200):
+            optimiser.zero_grad()
+            torch.nn.functional.cross_entropy(layer(rows[batch]), labels[batch]).backward()
+            optimiser.step()
+    products = mock.Mock(wraps=linear_layer.inner)
+    monkeypatch.setattr(linear_layer, "inner", products)
+    weights = fit_linear(rows, labels, 200, torch.Generator().manual_seed(0))
+    assert (weights - layer.weight).norm() < 0.01 * layer.weight.norm()
+    assert products.call_count < 200
+
+
 def test_davies_bouldin_uses_the_root_mean_square_spread():
     rows = torch.tensor([[-3.0], [1], [1], [1], [9], [11]])
     assert davies_bouldin(rows, Classes([0, 0, 0, 0, 1, 1])) == pytest.approx((3**0.5 + 1) / 10)
@@ -225,6 +248,23 @@ def test_a_data_set_is_reported_by_its_name_and_not_by_its_folder(cli, tiny, tmp
 def test_an_impossible_episode_is_refused_before_extraction(cli, birds, tiny, private_cache, command):
     assert "class 'sea/gull' has 4 images" in cli(command, "birds", "--backbone", tiny[0], status=1).err
     assert not private_cache.exists()
+
+
+@pytest.mark.parametrize("ways", [[3], [3, 5]])
+def test_the_plot_of_a_comparison_keeps_its_results_apart_and_named(ways, tmp_path):
+    report = libfs.compare(FEATURES, LABELS, "ridge", ways=ways, shots=1, episodes=4, blocks=BLOCKS)
+    with mock.patch.object(Figure, "savefig", autospec=True) as save:
+        plot_comparison(report, tmp_path / "c.png")
+    figure = save.call_args.args[0]
+    (axes,) = figure.axes
+    names = ["worst single", "best single", "hard ensemble", "soft ensemble", "full library"]
+    drawn = [bars.lines[0].get_xydata().tolist() for bars in axes.containers]
+    if len(ways) == 1:
+        assert [label.get_text() for label in axes.get_yticklabels()] == names
+        assert drawn == [[[report.find(name).accuracy, row]] for row, name in enumerate(names)]
+    else:
+        assert [label.get_text() for label in figure.legends[0].texts] == names
+        assert drawn == [[[way, report.find(name, ways=way).accuracy] for way in ways] for name in names]
 
 
 def test_compare_and_analyze_draw_their_plots(cli, birds, photos, tiny):

@@ -52,7 +52,7 @@ def test_a_batch_of_episodes_equals_a_loop(name, width):
     support, query, labels = episodes[:, ::2], episodes[:, 1::2], np.repeat(range(3), 3)
     targets = F.one_hot(torch.from_numpy(labels)).double().expand(3, -1, -1)
     batched = head.logits(head.solve(head.prepare(torch.tensor(support)), targets), head.prepare(torch.tensor(query)))
-    looped = [clone(head).fit(own, labels).decision_function(asked) for own, asked in zip(support, query)]
+    looped = [clone(head).fit(known, labels).decision_function(asked) for known, asked in zip(support, query)]
     np.testing.assert_allclose(batched, looped, rtol=1e-6, atol=1e-6)
 
 

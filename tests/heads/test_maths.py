@@ -99,8 +99,8 @@ def dense_mahalanobis(rows, weights, query, ddof):
     scores = []
     for share in weights.T:
         size, mean = share.sum(), np.average(rows, 0, share)
-        own = (share * (rows - mean).T) @ (rows - mean) / ((size - ddof) or 1)
-        inverse = np.linalg.inv((size * own + np.cov(rows.T)) / (size + 1) + 0.3 * np.eye(rows.shape[1]))
+        within = (share * (rows - mean).T) @ (rows - mean) / ((size - ddof) or 1)
+        inverse = np.linalg.inv((size * within + np.cov(rows.T)) / (size + 1) + 0.3 * np.eye(rows.shape[1]))
         scores.append(-np.einsum("qi,ij,qj->q", query - mean, inverse, query - mean))
     return np.stack(scores, 1)
 
@@ -191,7 +191,7 @@ def test_baselines_equal_a_plain_sgd_training(name, width):
 def test_ensembles_vote_or_average_logits_over_backbones():
     support, labels, query = task(8, queries=30)
     blocks = [Block("a", "a", 2), Block("b", "b", 2), Block("a/tap", "a", 2), Block("c", "c", 2)]
-    members = [logits("ridge", support[:, own], labels, query[:, own]) for own in ([0, 1, 4, 5], [2, 3], [6, 7])]
+    members = [logits("ridge", support[:, part], labels, query[:, part]) for part in ([0, 1, 4, 5], [2, 3], [6, 7])]
     np.testing.assert_allclose(
         logits("ridge", support, labels, query, blocks=blocks, ensemble="soft"), np.mean(members, 0)
     )

@@ -86,7 +86,7 @@ def test_first_order_maml_takes_the_query_gradient_after_plain_sgd():
 def test_relation_scores_equal_those_of_stacked_pairs():
     method, (support, targets, query, _) = method_and_episode("relation", query_statistics=True)
     classes, queries = scratch.to_maps((support[:3] + support[3:]) / 2, 3), scratch.to_maps(query, 3)
-    pairs = torch.stack([torch.cat([own, asked]) for asked in queries for own in classes])
+    pairs = torch.stack([torch.cat([known, asked]) for asked in queries for known in classes])
     expected = method.relation.body(method.relation.pairing(pairs)).view(6, 3)
     torch.testing.assert_close(method.logits(method.solve(support, targets), query), expected)
 
@@ -201,5 +201,5 @@ def test_augmentation_keeps_to_the_papers_ranges():
 def test_without_a_class_list_whatever_does_not_validate_trains():
     first, second = (ImageTable.of(Source(name, "list"), list(name), list(name)) for name in ("abcd", "efg"))
     training, validation = split([first, second], None, None, ["a", "b"])
-    assert [own.labels for own in training] == [["c", "d"], ["e", "f", "g"]]
-    assert [own.labels for own in validation] == [["a", "b"]]
+    assert [table.labels for table in training] == [["c", "d"], ["e", "f", "g"]]
+    assert [table.labels for table in validation] == [["a", "b"]]

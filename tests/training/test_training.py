@@ -4,17 +4,20 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
+from matplotlib.figure import Figure
 from PIL import Image
 from safetensors.torch import load
 
 import libfs
 from libfs.extractors.naming import describe
-from libfs.training import examples, loop
+from libfs.training import api, examples, loop
 from libfs.training.catalog import METHODS
+from libfs.training.plots import plot_learning_curve
 
 SMALL = {"size": 16, "augment": False, "ways": 3, "queries": 3, "precision": "float32"}
 
@@ -48,9 +51,9 @@ def trained(base, tmp_path_factory):
 
     def get(method):
         if not (folder / method).exists():
-            backbone, own = "conv4", {"episodes": 100}
+            backbone, recipe = "conv4", {"episodes": 100}
             if method.startswith("maml"):
-                own = {
+                recipe = {
                     "episodes": 60,
                     "episodes_per_update": 1,
                     "inner_steps": 3,
@@ -59,10 +62,10 @@ def trained(base, tmp_path_factory):
                 }
             if method.endswith("cnaps"):
                 backbone = libfs.train(base, "baseline", "resnet10", episodes=1, **SMALL).backbones
-                own = {"episodes": 2, "episodes_per_update": 1, "size": 32}
+                recipe = {"episodes": 2, "episodes_per_update": 1, "size": 32}
             if method == "feat":
-                own |= {"temperature": 4}
-            libfs.train(base, method, backbone, output=folder / method, check_every=15, **SMALL | own)
+                recipe |= {"temperature": 4}
+            libfs.train(base, method, backbone, output=folder / method, check_every=15, **SMALL | recipe)
         return folder / method
 
     return get
@@ -281,3 +284,23 @@ def test_mixed_precision_gives_nearly_the_float32_loss(method, device, precision
         return libfs.train(base, method, episodes=1, **SMALL | how).history[0]["loss"]
 
     assert loss(device=device, precision=precision) == pytest.approx(loss(device="cpu"), rel=0.1)
+
+
+@pytest.mark.parametrize(("episodes", "drawn"), [(6, [1, 2, 3, 4, 5, 6]), (53, [*range(2, 53, 2), 53])])
+def test_a_run_with_one_check_still_has_a_curve_to_plot(episodes, drawn, base, tmp_path):
+    libfs.train(base, "protonet", output=tmp_path / "short", episodes=episodes, **SMALL)
+    learner = libfs.load_learner(tmp_path / "short")
+    with mock.patch.object(Figure, "savefig", autospec=True) as save:
+        plot_learning_curve(learner, tmp_path / "curve.png")
+    steps, losses = save.call_args.args[0].axes[0].lines[0].get_data()
+    assert list(steps) == drawn
+    (check,) = learner.history
+    assert np.average(losses, weights=np.diff([0, *steps])) == pytest.approx(check["loss"])
+
+
+def test_training_keeps_tf32_off_until_it_ends(base, monkeypatch):
+    on_a_card = api.full_float32(torch.device("cuda", 0))
+    monkeypatch.setattr(api, "full_float32", lambda _device: on_a_card)
+    convolutions, seen = torch.backends.cudnn.conv, []
+    libfs.train(base, "protonet", episodes=1, on_check=lambda _: seen.append(convolutions.fp32_precision), **SMALL)
+    assert (seen, convolutions.fp32_precision) == (["ieee"], "tf32")

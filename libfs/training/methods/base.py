@@ -54,8 +54,9 @@ class Method(nn.Module):
         return None
 
     def mixed(self, network: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
-        enabled = self.precision != torch.float32
-        with torch.autocast(inputs.device.type, self.precision if enabled else None, enabled, cache_enabled=False):
+        if self.precision == torch.float32:
+            return network(inputs)
+        with torch.autocast(inputs.device.type, self.precision, cache_enabled=False):
             return network(inputs).to(inputs.dtype)
 
 

@@ -52,9 +52,12 @@ class SimpleCNAPS(Method):
         self.network = network.requires_grad_(False)
         self.encoder = nn.Sequential(*(conv_block(CHANNELS if i else 3, CHANNELS) for i in range(_ENCODER_BLOCKS)))
         use_episode_norms(self.encoder)
-        stages = {f"layer{i}": getattr(network, f"layer{i}") for i in range(1, 5)}
-        self.sites = [f"{name}.{i}.bn{j}" for name, own in stages.items() for i in range(len(own)) for j in (1, 2)]
-        self.generators = nn.ModuleList(FilmGenerator(4 * len(own), own[0].bn1.num_features) for own in stages.values())
+        self.sites: list[str] = []  # the batch norms that are modulated
+        self.generators = nn.ModuleList()
+        for stage in ("layer1", "layer2", "layer3", "layer4"):
+            blocks = getattr(network, stage)
+            self.sites += [f"{stage}.{block}.{norm}" for block in range(len(blocks)) for norm in ("bn1", "bn2")]
+            self.generators.append(FilmGenerator(4 * len(blocks), blocks[0].bn1.num_features))
 
     def encode(self, pixels: Tensor) -> Tensor:
         images = to_maps(pixels, self.inputs.grid)

@@ -44,12 +44,12 @@ class MAML(Method):
         def support_loss(weights: State) -> Tensor:
             return F.cross_entropy(self._run(weights, support), targets, reduction="none") @ row_weights(targets)[:, 0]
 
-        weights: State = {key: own for key, own in self.model.named_parameters() if own.requires_grad}
+        weights: State = {key: weight for key, weight in self.model.named_parameters() if weight.requires_grad}
         for _ in range(self.inner_steps if self.adaptation is None else _ADAPTATION_STEPS):
             with torch.set_grad_enabled(self.second_order and torch.is_grad_enabled()):
                 gradients = grad(support_loss)(weights)
-            weights = {key: own.add(gradients[key], alpha=-self.inner_rate) for key, own in weights.items()}
-        state = {f"adapted/{key}": own for key, own in weights.items()}
+            weights = {key: weight.add(gradients[key], alpha=-self.inner_rate) for key, weight in weights.items()}
+        state = {f"adapted/{key}": weight for key, weight in weights.items()}
         with remembering(self.model, state):
             self._run(weights, support)
         return state

@@ -65,7 +65,8 @@ class RelationNet(Method):
             return in_chunks(lambda chunk: self._scores(state, chunk), query, _rows_at_once(state))
 
     def _summarise(self, support: Tensor, targets: Tensor, weights: State) -> State:
-        state = {"classes": class_means(support, targets)} | {f"adapted/{key}": own for key, own in weights.items()}
+        state = {f"adapted/{key}": weight for key, weight in weights.items()}
+        state["classes"] = class_means(support, targets)
         with remembering(self.relation, state):
             self._scores(state, support[:: -(-len(support) // _rows_at_once(state))])
         return state
@@ -79,7 +80,7 @@ class RelationNet(Method):
         """SGD on a copy of the weights. Each step splits every class anew: three fifths support, the rest queries."""
         labels, sizes = targets.argmax(1), targets.sum(0)
         check_relation_adaptable(int(sizes.min()))
-        weights = {key: own.detach().clone().requires_grad_() for key, own in self.relation.named_parameters()}
+        weights = {key: weight.detach().clone().requires_grad_() for key, weight in self.relation.named_parameters()}
         optimiser = torch.optim.SGD(weights.values(), 0.01, momentum=0.9, dampening=0.9, weight_decay=1e-3)
         for _ in range(_ADAPTATION_STEPS):
             order = torch.randperm(len(support), generator=self.adaptation).to(support.device)
@@ -90,7 +91,7 @@ class RelationNet(Method):
             optimiser.zero_grad()
             self.loss(logits, labels[asked]).backward()
             optimiser.step()
-        return {key: own.detach() for key, own in weights.items()}
+        return {key: weight.detach() for key, weight in weights.items()}
 
 
 class RelationMSE(RelationNet):
