@@ -14,7 +14,7 @@ import torch
 
 from libfs._support.outputs import check_output
 from libfs._support.progress import Progress
-from libfs._support.torch_settings import full_float32
+from libfs._support.torch_settings import full_float32, private_random_state
 from libfs.data.table import ImageTable
 from libfs.data.tally import Tally
 from libfs.episodes.labelled import head_device
@@ -114,7 +114,7 @@ def train(
         return Model(recipe, start, outputs)
 
     with ExitStack() as stack:
-        stack.enter_context(torch.random.fork_rng(devices=[device] if device.type == "cuda" else []))
+        stack.enter_context(private_random_state(device))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(full_float32(device))
         model = plan(training, validation)
