@@ -5,6 +5,8 @@ input channel is first scaled by the size of its weights, and then mixed with it
 weights undo both. Each token has its own scale, so no image depends on another, and no sample images are needed.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -12,9 +14,25 @@ from torch.nn import functional as F
 from libfs._support import onednn
 from libfs.extractors.fused.state import Affine
 
-_MIXED_CHANNELS = 32
-_LARGEST_INPUT = 127
+MIXED_CHANNELS = 32
+LARGEST_INPUT = 127
 _TINY = 1e-12
+
+
+class RoundedWeight(NamedTuple):
+    channel_scales: Tensor  # [inputs], by which a token is multiplied first
+    rotation: Tensor  # which then mixes each run of `MIXED_CHANNELS`
+    levels: Tensor  # [outputs, inputs], int8
+    steps: Tensor  # [outputs], what one level is worth
+
+
+def round_weight(weight: Tensor) -> RoundedWeight:
+    """A float32 weight [outputs, inputs] in integers, with what must be done to its inputs."""
+    rotation = _hadamard(MIXED_CHANNELS)
+    channel_scales = torch.linalg.vector_norm(weight, dim=0).clamp_min(_TINY)
+    mixed = _rotated(weight / channel_scales, rotation)
+    steps = _largest_magnitude(mixed) / onednn.LARGEST_INT8_WEIGHT
+    return RoundedWeight(channel_scales, rotation, mixed.div_(steps).round_().to(torch.int8), steps[:, 0])
 
 
 class Int8Linear:
@@ -24,11 +42,9 @@ class Int8Linear:
         # The two forms of GELU differ by far less than the rounding here, and the exact one is four times faster.
         self.applies_gelu = activation.startswith("gelu")
         self.bias = layer.bias.clone()
-        self.rotation = _hadamard(_MIXED_CHANNELS)
-        self.channel_scales = torch.linalg.vector_norm(layer.weight, dim=0).clamp_min(_TINY)
-        weight = self._rotated(layer.weight / self.channel_scales)
-        steps = _largest_magnitude(weight) / onednn.LARGEST_INT8_WEIGHT
-        self.weight = onednn.pack_int8(weight.div_(steps).round_().to(torch.int8), steps[:, 0])
+        weight = round_weight(layer.weight)
+        self.channel_scales, self.rotation = weight.channel_scales, weight.rotation
+        self.weight = onednn.pack_int8(weight.levels, weight.steps)
 
     def __call__(self, x: Tensor) -> Tensor:
         products, steps = self._multiply(x)
@@ -41,14 +57,15 @@ class Int8Linear:
 
     def _multiply(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """x Wᵀ, as two factors: the products of the rounded tokens, and each token's step."""
-        x = self._rotated(x * self.channel_scales)
-        steps = _largest_magnitude(x) / _LARGEST_INPUT
+        x = _rotated(x * self.channel_scales, self.rotation)
+        steps = _largest_magnitude(x) / LARGEST_INPUT
         # Conversion truncates, so half a step more makes it round. It is fastest by way of int32.
         levels = x.div_(steps).add_(onednn.INT8_ZERO + 0.5).to(torch.int32).to(torch.uint8)
         return onednn.linear_int8(levels, self.weight), steps
 
-    def _rotated(self, rows: Tensor) -> Tensor:
-        return (rows.reshape(-1, _MIXED_CHANNELS) @ self.rotation).view(rows.shape)
+
+def _rotated(rows: Tensor, rotation: Tensor) -> Tensor:
+    return (rows.reshape(-1, MIXED_CHANNELS) @ rotation).view(rows.shape)
 
 
 def _largest_magnitude(rows: Tensor) -> Tensor:

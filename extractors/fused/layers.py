@@ -115,7 +115,7 @@ def rectifier(norm: Affine, target: Target) -> Step:
 def max_pool(x: Tensor) -> Tensor:
     """A 3 x 3 max pool of stride 2 over rectified values."""
     height, width = x.shape[2:]
-    if not x.is_cpu or height % 2 or width % 2:
+    if not x.is_cpu or height % 2 or width % 2 or torch.compiler.is_exporting():
         return F.max_pool2d(x, 3, stride=2, padding=1)
     # Non-negative floats sort as their bits do, and torch's CPU pool spends most of its time on indices.
     bits = x.view(torch.int16 if x.element_size() == 2 else torch.int32)
