@@ -9,7 +9,7 @@ from libfs.extractors.backbone import View
 from libfs.extractors.decoding import cut
 
 # Scaling a whole strip up could take gigabytes, so a longer one is cut to this before it is scaled.
-_LONGEST_ASPECT = 16
+LONGEST_ASPECT = 16
 
 
 def render(image: Image.Image, view: View) -> np.ndarray:
@@ -29,7 +29,7 @@ def render(image: Image.Image, view: View) -> np.ndarray:
 
 def _scale_shorter_side(image: Image.Image, side: int, resampling: Image.Resampling) -> Image.Image:
     shorter = min(image.size)
-    longest = _LONGEST_ASPECT * shorter
+    longest = LONGEST_ASPECT * shorter
     if max(image.size) > longest:
         image = _centre(image, min(image.width, longest), min(image.height, longest))
     return image.resize((side * image.width // shorter, side * image.height // shorter), resampling)
