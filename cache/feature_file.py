@@ -132,11 +132,11 @@ def write_feature_file(
     batches: Iterable[StoredRows],
     metadata: dict[str, Any],
     attachments: Mapping[str, bytes],
-    make_views: Callable[[], StoredViews | None] = lambda: None,
+    finish: Callable[[], tuple[StoredViews | None, dict[str, Any]]] = lambda: (None, {}),
 ) -> int:
     """Stream at least one row into a new file, and return the count.
 
-    `attachments` are stored by name. `make_views` is called after the last batch.
+    `attachments` are stored by name. `finish` is called after the last batch, and gives any views and more metadata.
     """
     boxes: list[np.ndarray] = []
     paths: list[str] = []
@@ -155,8 +155,8 @@ def write_feature_file(
                     labels += batch.labels
                     keys += batch.keys
                     boxes += [] if batch.boxes is None else [batch.boxes]
-                if views := make_views():
-                    metadata = metadata | {"views": _write_views(file, views)}
+                views, more_metadata = finish()
+                metadata = metadata | more_metadata | ({"views": _write_views(file, views)} if views else {})
                 index = {
                     "paths": _to_text(paths),
                     "labels": _to_text(labels),

@@ -1,6 +1,7 @@
 # The public names. `lazy_loader` reads this file, as type checkers do.
 from . import heads as heads
 from .blocks import Block as Block
+from .data.boxes import Region as Region
 from .data.inputs import read_source as read_source
 from .data.tally import Tally as Tally
 from .errors import LibfsError as LibfsError
@@ -14,6 +15,7 @@ from .features.settings import Settings as Settings
 from .features.stored import read_features as read_features
 from .features.transformer import FeatureExtractor as FeatureExtractor
 from .features.writing import extract as extract
+from .labelling.detections import save_detections as save_detections
 from .labelling.records import save_records as save_records
 from .labelling.review import review as review
 from .labelling.sorting import sort_into_folders as sort_into_folders

@@ -1,12 +1,12 @@
 """Text files as people and spreadsheets save them, and CSV cells that stay text in a spreadsheet."""
 
 import csv
-import io
 import os
 import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
+from types import SimpleNamespace
 
 from libfs.errors import LibfsError
 
@@ -50,13 +50,25 @@ def unprotect(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
+def label_text(label: object) -> str:
+    """A label, or several tags, as one cell."""
+    if not isinstance(label, list | tuple):
+        return str(label)
+    tags = list(map(str, label))
+    # A last separator shows that a comma belongs to the tag.
+    return ";".join(tags) + (";" if len(tags) == 1 and "," in tags[0] else "")
+
+
 def to_csv(rows: Iterable[Sequence[object]]) -> bytes:
     """UTF-8, in which a file name that is not UTF-8 keeps its own bytes."""
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [protect(cell) if isinstance(cell, str) else cell for cell in row] for row in rows
-    )
-    return text.getvalue().encode("utf-8", "surrogateescape")
+    lines: list[str] = []
+    # `csv` quotes a carriage return only if its own lines end in one, so that ending is changed afterwards.
+    csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n").writerows(map(_cell, row) for row in rows)
+    return "".join([line.removesuffix("\r\n") + "\n" for line in lines]).encode("utf-8", "surrogateescape")
+
+
+def _cell(value: object) -> object:
+    return protect(label_text(value)) if isinstance(value, str | list | tuple) else value
 
 
 def path_from(folder: str, path: str) -> str:

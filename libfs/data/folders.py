@@ -118,6 +118,10 @@ def _with_metadata(table: ImageTable, path: Path, options: LabelFileOptions) -> 
     except LibfsError as error:
         source.left_out[f"{path.name}, which is no list of labels"] += 1
         return table if has_class_folders else replace(table, sources=(replace(source, label_problem=str(error)),))
+    if listed.boxes:
+        source.left_out[f"the boxes in {path.name}, which are read if it is given as the source"] += len(listed)
+        problem = f"{path} labels boxes, not whole images. Give that file as the source."
+        return table if has_class_folders else replace(table, sources=(replace(source, label_problem=problem),))
     rows_by_path = {os.path.abspath(image): row for row, image in enumerate(listed.images)}
     rows = [rows_by_path.get(os.path.abspath(image)) for image in table.images]
 
@@ -130,10 +134,10 @@ def _with_metadata(table: ImageTable, path: Path, options: LabelFileOptions) -> 
     if absent := len(listed) - len(set(rows) - {None}):
         source.left_out[f"rows of {path.name} whose image is not there"] += absent
     if not has_class_folders:
-        problem = listed.sources[0].label_problem or listed.sources[0].image_problem
-        return replace(
-            table, labels=labels, sources=(replace(source, kind="partly labelled folder", label_problem=problem),)
-        )
+        (file,) = listed.sources
+        source = replace(source, kind="partly labelled folder", label_problem=file.label_problem or file.image_problem)
+        source = replace(source, tag_columns=file.tag_columns, unused_columns=file.unused_columns)
+        return replace(table, labels=labels, sources=(source,))
     # Numbers or other names for the folders' classes say the same as the folders do.
     pairs = {pair for pair in zip(table.labels, labels) if pair[1] != NO_LABEL}
     if len(pairs) == len({folder for folder, _ in pairs}) == len({label for _, label in pairs}):

@@ -6,6 +6,7 @@ import re
 import stat
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 from libfs.errors import LibfsError, UnreadableImageError
-from libfs.extractors.decoding import MAX_FILE_BYTES, Content, Kind, decode, inspect_image
+from libfs.extractors.decoding import MAX_FILE_BYTES, Content, Kind, decode, inspect_image, upright_size
 from libfs.extractors.parts import Box
 
 MOST_CHANNELS = 4
@@ -22,6 +23,7 @@ _SETTLED_NANOSECONDS = 2_000_000_000
 # Resizing a float image overshoots a little.
 _FLOAT_TOLERANCE = 0.02
 _IMAGE_KEY_BYTES = 16
+_JPEG_HEADER_BYTES = 2**17
 _CONTENT_MARK = re.compile(r"sha256:[0-9a-f]{16}")
 
 
@@ -45,9 +47,9 @@ def name_of(image: ImageInput, position: int) -> str:
     return getattr(image, "filename", "") or f"image {position}"
 
 
-def is_same(first: ImageInput, second: ImageInput) -> bool:
-    """Whether both are the same path or the same object."""
-    return first is second or (isinstance(first, str) and isinstance(second, str) and first == second)
+def handle_of(image: ImageInput) -> str | int:
+    """What all mentions of one path, or of one object in memory, have in common."""
+    return image if isinstance(image, str) else id(image)
 
 
 def key_with_box(key: bytes, box: Box | None) -> bytes:
@@ -73,23 +75,23 @@ def is_content_mark(cell: object) -> bool:
 
 def read(image: ImageInput) -> tuple[bytes, Content]:
     """The image's key, and the very content that the key was computed from."""
-    try:
-        if isinstance(image, LazyImage):
-            image = image.load()
-        if isinstance(image, str | os.PathLike):
-            image = _read_file(image)
-    except LibfsError:
-        raise
-    except (OSError, ValueError) as error:
-        raise UnreadableImageError(getattr(error, "strerror", None) or str(error)) from error
-    if isinstance(image, bytes):
-        return hashlib.sha256(image).digest(), image
-    pixels = image if isinstance(image, Image.Image) else _as_array(image)
+    pixels = _content_of(image)
+    if isinstance(pixels, bytes):
+        return hashlib.sha256(pixels).digest(), pixels
     if inspect_image(pixels).kind != Kind.PLAIN:
         values = np.ascontiguousarray(pixels)
         return hashlib.sha256(f"{values.dtype.str} {values.shape}".encode() + values.tobytes()).digest(), pixels
     picture = decode(pixels)
     return hashlib.sha256(f"RGB {picture.size}".encode() + picture.tobytes()).digest(), picture
+
+
+def size_of(image: ImageInput) -> tuple[int, int]:
+    """The upright width and height, without decoding a file. Raises `UnreadableImageError`."""
+    if isinstance(image, str) and image.lower().endswith((".jpg", ".jpeg")) and os.path.isfile(image):
+        with suppress(OSError, UnreadableImageError), open(image, "rb") as file:  # a longer header is read below
+            if (start := file.read(_JPEG_HEADER_BYTES)).startswith(b"\xff\xd8"):
+                return upright_size(start)
+    return upright_size(_content_of(image))
 
 
 def signature(image: ImageInput) -> bytes | None:
@@ -110,6 +112,19 @@ def signature(image: ImageInput) -> bytes | None:
 def is_tensor(value: object) -> bool:
     """Without importing torch."""
     return hasattr(value, "detach") and hasattr(value, "movedim")
+
+
+def _content_of(image: ImageInput) -> Content:
+    try:
+        if isinstance(image, LazyImage):
+            image = image.load()
+        if isinstance(image, str | os.PathLike):
+            image = _read_file(image)
+    except LibfsError:
+        raise
+    except (OSError, ValueError) as error:
+        raise UnreadableImageError(getattr(error, "strerror", None) or str(error)) from error
+    return image if isinstance(image, bytes | Image.Image) else _as_array(image)
 
 
 def _read_file(path: str | os.PathLike[str]) -> bytes:

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from libfs.data.boxes import GivenBox, Region, place_boxes
 from libfs.data.images import MOST_CHANNELS, ImageInput, LazyImage, is_tensor
 from libfs.data.label_files import LabelFileOptions, read_sheet
-from libfs.data.label_files.formats import Sheet
+from libfs.data.label_files.sheet import Sheet
 from libfs.data.table import NO_LABEL, ImageTable, Source
 from libfs.errors import LibfsError
 
@@ -44,7 +45,7 @@ def is_pixels(value: Any) -> bool:
 def is_image(value: Any) -> bool:
     """Whether this is one image in memory, as opposed to several."""
     if not is_pixels(value):
-        return isinstance(value, bytes | bytearray | Image.Image | LazyImage)
+        return isinstance(value, bytes | bytearray | Image.Image | LazyImage | Region)
     if value.ndim != 3:
         return value.ndim == 2
     return value.shape[0 if is_tensor(value) else -1] <= MOST_CHANNELS
@@ -64,27 +65,33 @@ def check_batch(batch: Any) -> None:
 
 def read_items(items: Iterable[Any]) -> ImageTable:
     pairs = [_image_and_label(item, position) for position, item in enumerate(items)]
-    return ImageTable.of(Source("of images", "list"), [image for image, _ in pairs], [label for _, label in pairs])
+    images, labels = [image for image, _ in pairs], [label for _, label in pairs]
+    return _with_regions_opened(ImageTable.of(Source("of images", "list"), images, labels))
 
 
 def read_dataset(dataset: Any) -> ImageTable:
     """Only the labels are kept. Each image is fetched again when it is needed."""
     if isinstance(dataset, sys.modules["torch.utils.data"].IterableDataset):
         return read_items(dataset)
-    positions = range(len(dataset))
-    labels = [_image_and_label(dataset[position], position)[1] for position in positions]
-    images = [LazyImage(f"image {position}", partial(_image_in, dataset, position)) for position in positions]
-    return ImageTable.of(Source(type(dataset).__name__, "list"), images, labels)
+    images: list[ImageInput] = []
+    labels = []
+    for position in range(len(dataset)):
+        image, label = _image_and_label(dataset[position], position)
+        lazy = LazyImage(f"image {position}", partial(_image_in, dataset, position))
+        images.append(Region(lazy, image.box) if isinstance(image, Region) else lazy)
+        labels.append(label)
+    return _with_regions_opened(ImageTable.of(Source(type(dataset).__name__, "list"), images, labels))
 
 
 def read_frame(frame: Any, options: LabelFileOptions) -> ImageTable:
     """As a label file in the current folder, but for cells that keep their types."""
     columns = [[_frame_cell(cell) for cell in frame[title]] for title in frame.columns]
     rows = list(enumerate(map(list, zip(*columns))))
-    table = read_sheet(Sheet("DataFrame", Path(), [str(title) for title in frame.columns], rows), options)
+    # Rows with useless boxes stay, so that the answers line up with the frame.
+    table, _ = read_sheet(Sheet("DataFrame", Path(), [str(title) for title in frame.columns], rows), options)
     for position, image in enumerate(table.images):
         table.images[position] = _as_image(image, position)
-    return table
+    return _with_regions_opened(table)
 
 
 def read_labels(labels: Any) -> list[Any]:
@@ -97,7 +104,17 @@ def read_labels(labels: Any) -> list[Any]:
 
 
 def _image_in(dataset: Any, position: int) -> ImageInput:
-    return _image_and_label(dataset[position], position)[0]
+    image, _ = _image_and_label(dataset[position], position)
+    return _as_image(image.image, position) if isinstance(image, Region) else image
+
+
+def _with_regions_opened(table: ImageTable) -> ImageTable:
+    """A row whose box is of no use stays, and fails in the extraction as an unreadable image does."""
+    boxes = [GivenBox(image.box) if isinstance(image, Region) else None for image in table.images]
+    for position, image in enumerate(table.images):
+        if isinstance(image, Region):
+            table.images[position] = _as_image(image.image, position)
+    return place_boxes(table, boxes)[0]
 
 
 def _image_and_label(item: Any, position: int) -> tuple[ImageInput, Any]:

@@ -12,7 +12,8 @@ from libfs.data import in_memory
 from libfs.data.folders import has_image_extension, is_image_file, read_folder
 from libfs.data.label_files import LabelFileOptions, read_label_file
 from libfs.data.label_files.formats import SUFFIXES
-from libfs.data.table import NO_LABEL, ImageTable, Source, join_tables
+from libfs.data.label_files.yolo import is_yolo_folder
+from libfs.data.table import KNOWN_TAGS, NO_LABEL, USE_TAGS, ImageTable, Source, join_tables
 from libfs.data.tally import Tally, warn
 from libfs.errors import LibfsError
 from libfs.extractors.parts import Box
@@ -41,6 +42,8 @@ def read_source(
 
         - a folder, with one subfolder per class if it is labelled;
         - a label file (CSV, ``.xlsx``, JSON Lines or a Label Studio export), or a DataFrame of the same columns;
+        - boxes: a label file with the columns ``xmin, ymin, xmax, ymax``, a COCO or MegaDetector file, a YOLO
+          ``data.yaml`` or folder, or a `libfs.Region`;
         - a feature file, or a standard data set as ``NAME/SPLIT:FOLDER``;
         - an image: a path, encoded bytes, a PIL image, an array (height x width x channels) or a tensor (channels
           first), of integers or of floats from 0 to 1;
@@ -120,13 +123,15 @@ def _read_whole(source: Any, options: LabelFileOptions, tally: Tally | None) -> 
         (tally.report if tally else warn)(f"Left out of {table.name}: {kinds}.")
         if tally:
             tally.left_out += left_out
+    for place, reason in table.sources[0].skipped:
+        (tally or Tally()).skip(place, reason)
     return table
 
 
 def _read_path(name: str | os.PathLike[str], options: LabelFileOptions) -> ImageTable:
     path = Path(name)
     if path.is_dir():
-        return read_folder(path, options)
+        return read_label_file(path, options) if is_yolo_folder(path) else read_folder(path, options)
     if not path.is_file():
         from libfs.data.datasets import names_dataset, read_dataset
 
@@ -150,7 +155,12 @@ def _read_feature_file(path: Path) -> ImageTable:
     folder = os.path.realpath(path.parent)
     images = [os.path.normpath(os.path.join(folder, name)) for name in stored.paths]
     boxes = None if stored.boxes is None else [Box(*edges) if any(edges) else None for edges in stored.boxes.tolist()]
-    return ImageTable.of(Source(str(path), "feature file", stored), images, stored.labels, boxes=boxes)
+    source, columns = Source(str(path), "feature file", stored), {}
+    if tags := stored.metadata.get("tags"):
+        columns[KNOWN_TAGS] = [NO_LABEL if own is None else tuple(own) for own in tags["rows"]]
+        problem = f"{path} holds tags, not one label per image. {USE_TAGS}" if tags["only"] else ""
+        source = replace(source, tag_columns=tuple(tags["columns"]), label_problem=problem)
+    return ImageTable.of(source, images, stored.labels, boxes=boxes, columns=columns)
 
 
 def _with_labels(table: ImageTable, labels: Any) -> ImageTable:

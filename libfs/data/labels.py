@@ -9,7 +9,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from libfs.data.images import content_mark, is_content_mark
-from libfs.data.table import NO_LABEL, ImageTable
+from libfs.data.table import NO_LABEL, ImageTable, Source
 from libfs.data.tally import warn
 from libfs.errors import LibfsError
 
@@ -37,7 +37,7 @@ def needs_settling(table: ImageTable) -> bool:
     """Whether `settle_labels`, for which the images must be read, could change anything."""
     labelling_sources = {origin for origin, label in zip(table.origins.tolist(), table.labels) if label != NO_LABEL}
     has_marks = any(map(is_content_mark, table.column("content") or ()))
-    return bool(labelling_sources) and (len(table.sources) > 1 or has_marks)
+    return bool(labelling_sources) and (len(table.sources) > 1 or has_marks or any(map(_joins_copies, table.sources)))
 
 
 def settle_labels(table: ImageTable, keys: Sequence[bytes | None]) -> tuple[ImageTable, list[Change]]:
@@ -45,11 +45,11 @@ def settle_labels(table: ImageTable, keys: Sequence[bytes | None]) -> tuple[Imag
 
     A labelled image is known by its content, and counts only in the last source that labels it. One without a label
     is known by its path, so that each copy of it still gets a prediction. A label that was given to other content
-    than the file has now is left out.
+    than the file has now is left out. Where labels are tags, the copies of an image in one source pool theirs.
     """
-    rows = _rows_of_unchanged_images(table, keys)
+    table, rows = _with_copies_joined(table, keys, _rows_of_unchanged_images(table, keys))
     last_row_by_key: dict[bytes, int] = {}
-    last_origin_by_path: dict[str, int] = {}
+    last_origin_by_place: dict[Any, int] = {}
     changes = []
     for row in rows:
         key, label = keys[row], table.labels[row]
@@ -57,14 +57,14 @@ def settle_labels(table: ImageTable, keys: Sequence[bytes | None]) -> tuple[Imag
             continue
         earlier = last_row_by_key.get(key, row)
         if table.origins[earlier] != table.origins[row] and table.labels[earlier] != label:
-            changes.append(Change(table.path_of(row), table.labels[earlier], label))
+            changes.append(Change(table.name_of(row), table.labels[earlier], label))
         last_row_by_key[key] = row
-        last_origin_by_path[_real_path(table, row)] = table.origins[row]
+        last_origin_by_place[_real_path(table, row), table.box_of(row)] = table.origins[row]
 
     def last_origin(row: int) -> int:
         key = keys[row]
         if key is None or table.labels[row] == NO_LABEL:
-            return last_origin_by_path.get(_real_path(table, row), -1)
+            return last_origin_by_place.get((_real_path(table, row), table.box_of(row)), -1)
         return table.origins[last_row_by_key[key]]
 
     return table.take(row for row in rows if last_origin(row) <= table.origins[row]), changes
@@ -83,6 +83,26 @@ def with_groups(table: ImageTable, column: str | None) -> ImageTable:
     if loose := {path for path, label in zip(paths, table.labels) if path not in known and label != NO_LABEL}:
         warn(f"{len(loose):,} images have no {column}, so each is a group of its own.")
     return replace(table, groups=[f"group {known[path]}" if path in known else f"image {path}" for path in paths])
+
+
+def _joins_copies(source: Source) -> bool:
+    return source.tags is not None and source.kind != "list"
+
+
+def _with_copies_joined(
+    table: ImageTable, keys: Sequence[bytes | None], rows: list[int]
+) -> tuple[ImageTable, list[int]]:
+    """With folders for tags, an image lies in the folder of each. Its first copy gets them all, and the others go."""
+    labels, kept = list(table.labels), []
+    first_rows: dict[tuple[int, bytes | None], int] = {}
+    for row in rows:
+        origin, first = table.origins[row], row
+        if keys[row] and labels[row] != NO_LABEL and _joins_copies(table.sources[origin]):
+            first = first_rows.setdefault((origin, keys[row]), row)
+            labels[first] = tuple(sorted({*labels[first], *labels[row]}))
+        if first == row:
+            kept.append(row)
+    return replace(table, labels=labels), kept
 
 
 def _rows_of_unchanged_images(table: ImageTable, keys: Sequence[bytes | None]) -> list[int]:

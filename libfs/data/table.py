@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -15,10 +16,15 @@ from libfs.errors import LibfsError, UnreadableImageError
 from libfs.extractors.parts import Box, Part
 
 NO_LABEL = ""
+# The column of each row's tags, where a source has them apart from its labels. No file's column has a space.
+KNOWN_TAGS = "known tags"
+USE_TAGS = "If an image can have several tags, use --multi-label (multi_label=True)."
 # The values that become black and white, for each kind of deep image: "integer" and "float".
 PixelRanges = Mapping[str, tuple[float, float]]
 
 _SPLIT_FOLDERS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+# What the labelling page notes of an image that a person has looked at and given no class.
+_ANSWERS_WITHOUT_LABEL = ("none", "skip")
 _OPTIONAL_COLUMNS = ("groups", "boxes", "views")
 
 
@@ -38,6 +44,11 @@ class Source:
     label_problem: str = ""
     image_problem: str = ""
     left_out: Counter[str] = field(default_factory=Counter)
+    skipped: list[tuple[str, str]] = field(default_factory=list)  # the place and the reason of each useless box
+    row_word: str = "line"  # what a label file's `lines` count
+    tag_columns: tuple[Any, ...] | None = None  # set if its rows' tags are in the column `KNOWN_TAGS`
+    unused_columns: tuple[str, ...] = ()  # those beside the `tag_columns`
+    tags: tuple[Any, ...] | None = None  # set once its labels are read as tags: those that have a column
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -126,13 +137,13 @@ class ImageTable:
     def name_of(self, position: int) -> str:
         """The row's path, with its box if it has one."""
         box = self.box_of(position)
-        return f"{self.path_of(position)}, {box}" if box else self.path_of(position)
+        return f"{self.path_of(position)}, {box}" if box and any(box) else self.path_of(position)
 
     def place_of(self, position: int) -> str:
         """The row's name for a message, with where it is listed."""
         source = self.sources[self.origins[position]]
         if source.kind == "label file":
-            return f"{self.name_of(position)} ({source.name}, line {self.lines[position]})"
+            return f"{self.name_of(position)} ({source.name}, {source.row_word} {self.lines[position]})"
         return self.name_of(position)
 
     def skip(self, position: int, reason: str) -> None:
@@ -165,14 +176,15 @@ class ImageTable:
     def labelled(self) -> Self:
         """The table of the images that have a label, once it is clear that the labels are meant as classes."""
         has_label = np.array([label != NO_LABEL for label in self.labels], bool)
+        statuses = self.column("status") or [""] * len(self)
         for number, source in enumerate(self.sources):
             rows = np.flatnonzero(self.origins == number)
             unlabelled = rows[~has_label[rows]]
             # A list of suggestions that nobody has filled in is no reason to stop, if other sources have labels.
             if len(rows) and not (source.to_be_filled and has_label.any()):
                 self._check_labels(source, rows, unlabelled)
-            if len(unlabelled):
-                warn(f"{source.name}: left out {len(unlabelled):,} images that have no label yet.")
+            if waiting := sum(statuses[row] not in _ANSWERS_WITHOUT_LABEL for row in unlabelled):
+                warn(f"{source.name}: left out {waiting:,} images that have no label yet.")
         return self if has_label.all() else self.take(np.flatnonzero(has_label))
 
     def _check_labels(self, source: Source, rows: np.ndarray, unlabelled: np.ndarray) -> None:
@@ -183,6 +195,9 @@ class ImageTable:
             )
         if source.label_problem:
             raise LibfsError(source.label_problem)
+        several = next((row for row in rows if isinstance(self.labels[row], tuple)), None)
+        if several is not None and source.tags is None:
+            raise LibfsError(f"{self.place_of(several)} has the labels {list(self.labels[several])}. {USE_TAGS}")
         if len(unlabelled) == len(rows):
             advice = {"label file": "Fill in a `label` column", "list": "Give their labels too"}
             raise LibfsError(
@@ -199,6 +214,11 @@ class ImageTable:
                 f"{source.name} holds {' and '.join(f'{split}/' for split in splits)}, which look like splits and "
                 "not classes. Give one of them as the source, or list the labels in a CSV file."
             )
+
+
+def as_tuple(label: Any) -> tuple[Any, ...]:
+    """A row's several labels, or its only one."""
+    return label if isinstance(label, tuple) else (label,)
 
 
 def join_tables(tables: Sequence[ImageTable]) -> ImageTable:
@@ -230,7 +250,7 @@ def join_tables(tables: Sequence[ImageTable]) -> ImageTable:
 def _split_folders(labels: set[Any]) -> list[str]:
     """Sibling folders, at any depth, of which two or more have the names of splits."""
     siblings: dict[str, set[str]] = {}
-    for label in labels:
+    for label in set(chain.from_iterable(map(as_tuple, labels))):
         parts = str(label).split("/")
         for depth, name in enumerate(parts):
             if name.lower() in _SPLIT_FOLDERS:

@@ -95,7 +95,7 @@ class Stores(ExitStack):
 
         Raises `UnreadableImageError`.
         """
-        if not (self.latest and images.is_same(image, self.latest.image)):
+        if not (self.latest and images.handle_of(image) == images.handle_of(self.latest.image)):
             self.latest = _Reading(image, *self._read(image, recalled))
         return self.latest.identity, self.latest.content
 

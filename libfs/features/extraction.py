@@ -11,6 +11,7 @@ import psutil
 import torch
 
 from libfs._support.progress import Progress
+from libfs.data.images import handle_of
 from libfs.data.table import ImageTable
 from libfs.extractors.backbone import Backbone
 from libfs.extractors.devices import choose_device
@@ -76,7 +77,7 @@ class Extraction:
             return self
         numbers: dict[str | int, int] = {}
         images = (self.table.images[position] for position in self.positions.tolist())
-        ranks = [numbers.setdefault(image if isinstance(image, str) else id(image), len(numbers)) for image in images]
+        ranks = [numbers.setdefault(handle_of(image), len(numbers)) for image in images]
         if ranks == sorted(ranks):
             return self
         return replace(self, positions=self.positions[np.argsort(ranks, kind="stable")])

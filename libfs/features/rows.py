@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from libfs.data.images import key_with_box
+from libfs.data.images import image_part_of, key_with_box
 from libfs.data.table import ImageTable
 from libfs.data.tally import warn
 from libfs.errors import LibfsError
@@ -34,13 +34,23 @@ class Rows(NamedTuple):
         return [self.table.path_of(position) for position in self.positions.tolist()]
 
     @property
+    def names(self) -> list[str]:
+        """For messages: the paths, each with its box."""
+        return [self.table.name_of(position) for position in self.positions.tolist()]
+
+    @property
     def labels(self) -> list[Any]:
         return [self.table.labels[position] for position in self.positions.tolist()]
 
     @property
     def groups(self) -> list[Any] | None:
-        groups = self.table.groups
-        return None if groups is None else [groups[position] for position in self.positions.tolist()]
+        """What must be held out together: the table's groups, and the boxes of each image."""
+        groups = self.table.groups and [self.table.groups[position] for position in self.positions.tolist()]
+        return _joined_by_image(self.keys, groups) if self.table.boxes else groups
+
+    def box_columns(self, row: int) -> dict[str, int | None]:
+        """As `ImageTable.box_columns`, for a position among these rows."""
+        return self.table.box_columns(self.positions[row])
 
 
 def stream_rows(table: ImageTable, backbones: Sequence[Backbone], settings: Settings) -> Iterator[Rows]:
@@ -84,6 +94,18 @@ def load_rows(table: ImageTable, backbones: Sequence[Backbone], settings: Settin
 
 class NoReadableImageError(LibfsError):
     """Every image was skipped."""
+
+
+def _joined_by_image(keys: list[bytes], groups: list[Any] | None) -> list[str]:
+    """A name for each row that those of one image share, and those of one group."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    images = [image_part_of(key).hex() for key in keys]
+    together = DisjointSet(images)
+    first_image_of: dict[Any, str] = {}
+    for image, group in zip(images, groups or ()):
+        together.merge(image, first_image_of.setdefault(group, image))
+    return [together[image] for image in images]
 
 
 def _extracted_rows(

@@ -10,10 +10,11 @@ import numpy as np
 
 from libfs import __version__
 from libfs._support.outputs import check_output
-from libfs._support.spreadsheets import path_from
+from libfs._support.spreadsheets import label_text, path_from
 from libfs.cache.feature_file import FEATURE_FILE, StoredRows, StoredViews, write_feature_file
 from libfs.data.inputs import read_source
-from libfs.data.table import ImageTable
+from libfs.data.table import NO_LABEL, ImageTable
+from libfs.data.tags import with_tags
 from libfs.data.tally import Tally
 from libfs.errors import LibfsError
 from libfs.extractors.backbone import Backbone, blocks_of
@@ -116,17 +117,47 @@ def _write(path: Path, table: ImageTable, backbones: Sequence[Backbone], setting
         features = np.empty(rows.features.shape, storage)
         place_rows(rows.features, features)
         paths = [path_from(str(path.parent), name) for name in rows.paths]
-        return StoredRows(paths, list(map(str, rows.labels)), rows.keys, features, _box_array(rows))
+        return StoredRows(paths, list(map(label_text, rows.labels)), rows.keys, features, _box_array(rows))
 
-    def make_views() -> StoredViews | None:
+    def finish() -> tuple[StoredViews | None, dict[str, Any]]:
         rows = Rows(table, np.array(positions), keys, np.empty(0))
-        views = load_views(rows, backbones, settings, choose_viewed(keys, rows.labels) if with_views else [])
-        viewed = [keys[owner] for owner in views.owners]
-        return StoredViews(list(VIEWS), viewed, views.features.astype(storage)) if viewed else None
+        tagged = _as_tags(table.take(positions))
+        views = _views_of(rows, tagged, backbones, settings, storage) if with_views else None
+        return views, {"tags": _described_tags(tagged, rows.labels)} if tagged else {}
 
     attachments = {backbone.digest: backbone.weights for backbone in backbones if backbone.weights}
     batches = map(to_store, stream_rows(table, backbones, settings))
-    return write_feature_file(path, batches, metadata, attachments, make_views)
+    return write_feature_file(path, batches, metadata, attachments, finish)
+
+
+def _as_tags(table: ImageTable) -> ImageTable | None:
+    """The table as a fit of tags would read it, unless its labels as text say the same or are no tags at all."""
+    try:
+        tagged = with_tags(table, quiet=True)
+    except LibfsError:
+        return None
+    plain = [label if label == NO_LABEL else (label,) for label in table.labels]
+    return None if tagged.labels == plain else tagged
+
+
+def _described_tags(tagged: ImageTable, labels: list[Any]) -> dict[str, Any]:
+    """`only` says that the labels make no sense as one class per image."""
+    has_problem = any(stored.metadata.get("tags", {}).get("only") for stored in tagged.feature_files)
+    return {
+        "rows": [None if tags == NO_LABEL else tags for tags in tagged.labels],
+        "columns": list(dict.fromkeys(tag for source in tagged.sources for tag in source.tags or ())),
+        "only": has_problem or set(labels) == {NO_LABEL} or any(isinstance(label, tuple) for label in labels),
+    }
+
+
+def _views_of(
+    rows: Rows, tagged: ImageTable | None, backbones: Sequence[Backbone], settings: Settings, storage: np.dtype
+) -> StoredViews | None:
+    """Those that a fit would take, whether of classes or of tags."""
+    chosen = {*choose_viewed(rows.keys, rows.labels), *(choose_viewed(rows.keys, tagged.labels) if tagged else ())}
+    views = load_views(rows, backbones, settings, sorted(chosen))
+    viewed = [rows.keys[owner] for owner in views.owners]
+    return StoredViews(list(VIEWS), viewed, views.features.astype(storage)) if viewed else None
 
 
 def _box_array(rows: Rows) -> np.ndarray | None:

@@ -1,7 +1,6 @@
 """Records out to a CSV or JSON Lines file."""
 
 import codecs
-import csv
 import json
 import os
 import sys
@@ -10,12 +9,11 @@ from contextlib import contextmanager
 from functools import lru_cache, partial
 from itertools import chain, islice
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 from libfs._support.edit_check import CHECK_COLUMN, PLACEHOLDER, CheckedWriter, checked_kind
 from libfs._support.outputs import OutputKind, check_output, write_output
-from libfs._support.spreadsheets import path_from, protect
+from libfs._support.spreadsheets import path_from, to_csv
 from libfs.errors import LibfsError
 
 Record = dict[str, Any]
@@ -63,7 +61,7 @@ def save_records(
 
     Examples
     --------
-    >>> model = libfs.FewShotClassifier().fit_sources("labelled/")
+    >>> model = libfs.FewShotClassifier().fit("labelled/")
     >>> libfs.save_records(model.classify("labelled/"), "predictions.csv")
     12
     """
@@ -145,29 +143,21 @@ class _CsvLines:
 
     def __init__(self, first_records: list[Record]) -> None:
         keys = dict.fromkeys(chain.from_iterable(first_records))
-        columns = [*(key for key in keys if key != CHECK_COLUMN), CHECK_COLUMN]
-        self._columns = set(columns)
-        self._lines: list[str] = []
-        # `csv` quotes a carriage return only if its own lines end in one, so that ending is changed afterwards.
-        collector = SimpleNamespace(write=self._lines.append)
-        self._writer = csv.DictWriter(collector, columns, extrasaction="ignore", lineterminator="\r\n")
-        self._write({column: column for column in columns})
+        self._columns = dict.fromkeys([*(key for key in keys if key != CHECK_COLUMN), CHECK_COLUMN])
+        self._header = to_csv([list(self._columns)])
 
     def __call__(self, rows: Iterable[Record]) -> bytes:
-        for row in rows:
-            self._write(row)
-        text = "".join([line.removesuffix("\r\n") + "\n" for line in self._lines])
-        self._lines.clear()
-        return text.encode("utf-8", "surrogateescape")  # a file name that is not UTF-8 keeps its bytes
+        header, self._header = self._header, b""
+        return header + to_csv(map(self._cells, rows))
 
-    def _write(self, row: Record) -> None:
-        if not self._columns.issuperset(row):
+    def _cells(self, row: Record) -> list[Any]:
+        if not row.keys() <= self._columns.keys():
             new_column = next(key for key in row if key not in self._columns)
             raise LibfsError(
                 f"a record has the key '{new_column}', which the first {_BATCH} lack, so the CSV file has no "
                 "column for it. Give the records as a list, or write JSON Lines."
             )
-        self._writer.writerow({key: protect(cell) if isinstance(cell, str) else cell for key, cell in row.items()})
+        return list(map(row.get, self._columns))
 
 
 @contextmanager

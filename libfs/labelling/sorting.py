@@ -24,7 +24,8 @@ def sort_into_folders(records: Iterable[Record], folder: str | os.PathLike[str],
     ----------
     records : iterable of dict
         Each has a `path` and a `label`, as from `FewShotClassifier.classify`. An image whose label is a list goes into
-        the folder of each entry. One without a label goes into `_unknown`.
+        the folder of each entry. One without a label goes into `_unknown`. An image with boxes goes, whole and
+        once, into the folder of each of their labels.
     folder : str or path
         Where the subfolders go. It is made if need be. A label that cannot be a folder's name is percent-encoded,
         which `fit` undoes.
@@ -39,7 +40,7 @@ def sort_into_folders(records: Iterable[Record], folder: str | os.PathLike[str],
     Examples
     --------
     >>> import os
-    >>> model = libfs.FewShotClassifier().fit_sources("labelled/")
+    >>> model = libfs.FewShotClassifier().fit("labelled/")
     >>> records = libfs.sort_into_folders(model.classify("labelled/"), "sorted/")
     >>> sorted(os.listdir("sorted"))
     ['blue', 'green', 'red']
@@ -65,23 +66,32 @@ def sorting(records: Iterable[Record], folder: Path, *, link: bool) -> Iterator[
         earlier_files.setdefault(path.name, []).append(path)
     tree = _FolderTree(folder)
     class_folders: dict[tuple[str, ...], ClassFolder] = {}
-    stale: list[Path] = []
+    stale: set[Path] = set()
+    homes_of_boxed: dict[Path, set[Path]] = {}
     for record in records:
         image = Path(record["path"])
         if not image.is_file():
             raise LibfsError(f"cannot sort {image} into {folder}: there is no such file.")
-        homes = set()
+        homes = set() if record.get("xmin") is None else homes_of_boxed.setdefault(image, set())
         for names in dict.fromkeys(map(folder_for, _labels_of(record))):
             if names not in class_folders:
                 class_folders[names] = ClassFolder(tree.make(names), link)
-            class_folders[names].add(image)
-            homes.add(class_folders[names].path)
-        elsewhere = (path for path in earlier_files.get(image.name, ()) if path.parent not in homes)
-        stale += [path for path in elsewhere if has_same_content(image, path)]
+            if class_folders[names].path not in homes:
+                class_folders[names].add(image)
+                homes.add(class_folders[names].path)
+        if image not in homes_of_boxed:
+            stale.update(_copies_elsewhere(image, homes, earlier_files))
         yield record
+    for image, homes in homes_of_boxed.items():
+        stale.update(_copies_elsewhere(image, homes, earlier_files))
     if stale:
-        message = f"{len(stale):,} images are also in another class's folder from an earlier run, such as {stale[0]}."
+        message = f"{len(stale):,} images are also in another class's folder from an earlier run, such as {min(stale)}."
         warnings.warn(f"{message} Sort into an empty folder to have each once.", LibfsWarning, stacklevel=1)
+
+
+def _copies_elsewhere(image: Path, homes: set[Path], files_by_name: dict[str, list[Path]]) -> list[Path]:
+    namesakes = files_by_name.get(image.name, ())
+    return [path for path in namesakes if path.parent not in homes and has_same_content(image, path)]
 
 
 def _labels_of(record: Record) -> list[Any]:

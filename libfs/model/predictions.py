@@ -51,14 +51,14 @@ def records(
     if top_k < 1:
         raise LibfsError(f"top_k must be 1 or more, not {top_k}.")
     floors = None if unknown is None else examples.floors(unknown)
-    rank_columns = [_rank_columns(rank) for rank in range(1, min(top_k, len(classes)) + 1)]
+    ranked = [rank_columns(rank) for rank in range(1, min(top_k, len(classes)) + 1)]
     for part in answers:
-        rankings = np.argsort(-part.probabilities, axis=1, kind="stable")[:, : len(rank_columns)].tolist()
+        rankings = np.argsort(-part.probabilities, axis=1, kind="stable")[:, : len(ranked)].tolist()
         probabilities = part.probabilities.round(6)
         rejected = None if floors is None else examples.unfamiliar(part.directions, floors)
         for row, path in enumerate(part.rows.paths):
             record: Record = {"path": path}
-            for (label_column, confidence_column), position in zip(rank_columns, rankings[row]):
+            for (label_column, confidence_column), position in zip(ranked, rankings[row]):
                 record[label_column] = classes[position]
                 record[confidence_column] = float(probabilities[row, position])
             if rejected is not None:
@@ -69,11 +69,12 @@ def records(
             record["similarity"] = round(float(part.similarity[row]), 4)
             if all_probabilities:
                 record |= {f"p:{name}": value for name, value in zip(classes, probabilities[row].tolist())}
+            record |= part.rows.box_columns(row)
             record["content"] = content_mark(part.rows.keys[row])
             yield record
 
 
-def _rank_columns(rank: int) -> tuple[str, str]:
+def rank_columns(rank: int) -> tuple[str, str]:
     named = {1: ("label", "confidence"), 2: ("runner_up", "runner_up_confidence")}
     return named.get(rank, (f"label_{rank}", f"confidence_{rank}"))
 

@@ -202,7 +202,8 @@ def test_a_missing_image_is_never_replaced_by_a_namesake():
 def test_what_is_left_out_is_counted():
     tally = libfs.Tally(report=print)
     read("path,label,x,y,w,h\na.jpg,fox,1,2,3,4\n,,5,5,5,5\n,,,,,\n", tally=tally)
-    assert tally.left_out == {"rows that name no image": 1, "columns that look like boxes, x, y, w, h": 4}
+    unclear = "columns that look like boxes, x, y, w, h; boxes are read from xmin, ymin, xmax, ymax"
+    assert tally.left_out == {"rows that name no image": 1, unclear: 4}
 
 
 def test_a_label_goes_with_the_content_that_it_was_given_to(cli, photos, tiny):

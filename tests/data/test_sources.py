@@ -100,7 +100,7 @@ def test_a_label_file_reads_the_same_however_it_was_saved(tmp_path, data):
 def test_an_unclear_label_file_is_refused_with_the_cause(tmp_path, text, message):
     (tmp_path / "labels.csv").write_text(text)
     with pytest.raises(LibfsError, match=message):
-        read_source(tmp_path / "labels.csv")
+        read_source(tmp_path / "labels.csv").labelled()
 
 
 @settings(derandomize=True, database=None)

@@ -58,6 +58,15 @@ def test_ray_gives_the_same_rows_and_errors(local_ray, tiny, photos):
     assert ray.is_initialized(), "a Ray that was running already is left running"
 
 
+def test_ray_gives_the_same_rows_for_boxes(local_ray, tiny, photos):
+    images = [photos / "red/0.png", picture(7), photos / "gone.png"]
+    boxes = [libfs.Region(image, (left, 0, 60, 40)) for left in (0, 20, 99, 30) for image in images]
+    found, expected = on_ray(tiny[:1], boxes), plain(tiny[:1], boxes)
+    assert found[1:] == expected[1:]
+    assert (found.computed, len(found.skipped)) == (6, 6)
+    np.testing.assert_allclose(found.features, expected.features, atol=1e-4)
+
+
 def test_a_worker_killed_in_mid_job_loses_no_row(local_ray, tiny, tmp_path, monkeypatch):
     images, put, killed = libfs.read_source(write_classes(tmp_path / "many", {"red": 400})).images, Stores.put, []
 

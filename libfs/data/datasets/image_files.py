@@ -13,7 +13,7 @@ from libfs.data.datasets.splits import ImagesByClass, by_class
 from libfs.data.folders import read_folder
 from libfs.data.images import LazyImage
 from libfs.errors import LibfsError
-from libfs.extractors.decoding import decode
+from libfs.extractors.decoding import cut, decode
 
 
 def read_class_folders(folder: Path, depth: int = 1) -> ImagesByClass:
@@ -78,4 +78,4 @@ def _read_index(path: Path) -> dict[str, str]:
 
 
 def _crop(path: str, box: tuple[int, int, int, int]) -> Image.Image:
-    return decode(Path(path).read_bytes()).crop(box)
+    return cut(decode(Path(path).read_bytes()), box)

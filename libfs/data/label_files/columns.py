@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from libfs._support.spreadsheets import plain_name
+from libfs.data.boxes import Region
 from libfs.data.label_files import names
-from libfs.data.label_files.formats import Sheet
+from libfs.data.label_files.sheet import Sheet
 from libfs.errors import LibfsError
 
 _SAMPLE_ROWS = 50
@@ -20,7 +21,10 @@ class Layout(NamedTuple):
     others: list[int]
     label_problem: str
     holds_predictions: bool
-    box_like: list[str]
+    label_is_named: bool  # as opposed to guessed
+    box: list[int]
+    box_form: str
+    box_like: list[str]  # the titles of columns that may or may not be a box
 
 
 def find_layout(sheet: Sheet, path_column: str | Sequence[str] | None, label_column: str | None) -> Layout:
@@ -30,11 +34,13 @@ def find_layout(sheet: Sheet, path_column: str | Sequence[str] | None, label_col
         path, folder = [_asked_for(sheet, header, title) for title in titles], None
     else:
         path, folder = [_path_column(sheet, header)], _first_of(sheet, header, names.FOLDER_COLUMNS)
-    box_like = next((box for box in names.BOX_COLUMNS if set(box) <= set(header)), ())
+    box_names = next((box for box in names.BOX_COLUMNS if set(box) <= set(header)), None)
+    box = [_asked_for(sheet, header, name) for name in box_names or ()]
+    box_like = () if box else next((box for box in names.UNCLEAR_BOX_COLUMNS if set(box) <= set(header)), ())
     label = _asked_for(sheet, header, label_column) if label_column else _first_of(sheet, header, names.LABEL_COLUMNS)
-    problem = ""
+    problem, label_is_named = sheet.label_problem, label is not None
     if label is None:
-        free = [position for position, name in enumerate(header) if position not in (*path, folder)]
+        free = [position for position, name in enumerate(header) if position not in (*path, folder, *box)]
         label = _only_plain_label(header, [position for position in free if header[position] not in box_like])
     if label is None:
         problem = f"{sheet.name} has no column `label`. {_columns_found(sheet)} Name the labels' with --label-column."
@@ -46,9 +52,12 @@ def find_layout(sheet: Sheet, path_column: str | Sequence[str] | None, label_col
         path,
         folder,
         label,
-        [position for position, name in enumerate(header) if name and position not in (*path, label)],
+        [position for position, name in enumerate(header) if name and position not in (*path, label, *box)],
         problem,
         holds_predictions and header[label or 0] == "label",
+        label_is_named or (label is not None and header[label] in ("tag", "tags")),
+        box,
+        names.BOX_COLUMNS[box_names] if box_names else "",
         [sheet.header[header.index(name)] for name in box_like],
     )
 
@@ -70,7 +79,7 @@ def _path_column(sheet: Sheet, header: list[str]) -> int:
 
 
 def _is_image(cell: object) -> bool:
-    in_memory = isinstance(cell, bytes) or hasattr(cell, "size")
+    in_memory = isinstance(cell, bytes | Region) or hasattr(cell, "size")
     return in_memory or names.names_image(cell)
 
 

@@ -9,35 +9,25 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from libfs._support.spreadsheets import plain_name, read_text, unprotect
+from libfs.data.label_files import coco, megadetector
 from libfs.data.label_files.names import ID_COLUMNS, LABEL_COLUMNS, PATH_COLUMNS, names_image
+from libfs.data.label_files.sheet import Row, Sheet
+from libfs.data.label_files.yolo import YAML_SUFFIXES, read_yolo
 from libfs.errors import LibfsError
 
-SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".json", ".jsonl")
+SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".json", ".jsonl", *YAML_SUFFIXES)
 _HEADER_SEARCH_ROWS = 30
-
-Row = tuple[int, list[Any]]  # a line's number, and its cells
-
-
-@dataclass
-class Sheet:
-    """Paths start from `folder`. `guessed_encoding` is set for a text file that is not Unicode."""
-
-    name: str
-    folder: Path
-    header: list[str]
-    rows: list[Row]
-    guessed_encoding: str = ""
-    left_out: Counter[str] = field(default_factory=Counter)
 
 
 def open_sheet(path: Path, encoding: str | None, path_column: str | Sequence[str] | None) -> Sheet:
     asked = [path_column] if isinstance(path_column, str) else list(path_column or ())
+    if path.is_dir() or path.suffix.lower() in YAML_SUFFIXES:
+        return read_yolo(path, encoding)
     if path.suffix.lower() in (".xlsx", ".xlsm"):
         return _from_workbook(path, asked)
     text, guessed_encoding = read_text(path, encoding)
@@ -167,12 +157,30 @@ def _cell_text(cell: Any) -> str:
 
 
 def _from_json(path: Path, text: str) -> Sheet:
-    """A list of objects, or one object per line. Their number stands in for the line's."""
+    """COCO, MegaDetector, a list of objects, or one object per line. Their number stands in for the line's."""
     try:
-        if text.lstrip().startswith("["):
-            records = json.loads(text)
-        else:
-            records = [json.loads(line) for line in text.split("\n") if line.strip()]
+        document = _parse_json(text)
+    except (ValueError, RecursionError) as error:
+        raise LibfsError(f"{path} is not valid JSON, or is cut short ({error}).") from error
+    if megadetector.is_megadetector(document):
+        return megadetector.read_megadetector(path, document)
+    if coco.is_coco(document):
+        return coco.read_coco(path, document)
+    return _from_records(path, document if isinstance(document, list) else [document])
+
+
+def _parse_json(text: str) -> Any:
+    """One value, or the list of those on each line."""
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data":
+            raise
+    return [json.loads(line) for line in text.split("\n") if line.strip()]
+
+
+def _from_records(path: Path, records: list[Any]) -> Sheet:
+    try:
         left_out: Counter[str] = Counter()
         records = [_from_label_studio(record, left_out) if "data" in record else record for record in records]
         header = list(dict.fromkeys(key for record in records for key in record))
@@ -181,7 +189,7 @@ def _from_json(path: Path, text: str) -> Sheet:
         raise LibfsError(f"{path}: {error}") from error
     except (ValueError, TypeError, AttributeError, KeyError) as error:
         raise LibfsError(
-            f"{path} is neither a Label Studio export nor JSON with an object per image ({error})."
+            f"{path} is not COCO, MegaDetector or Label Studio JSON, nor JSON with an object per image ({error})."
         ) from error
     return Sheet(str(path), path.parent, header, rows, left_out=left_out)
 

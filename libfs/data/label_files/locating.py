@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from libfs.data.label_files.columns import Layout
-from libfs.data.label_files.formats import Sheet
 from libfs.data.label_files.names import names_image
+from libfs.data.label_files.sheet import Sheet
 from libfs.data.tally import warn
 from libfs.errors import LibfsError
 

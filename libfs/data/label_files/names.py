@@ -14,21 +14,21 @@ LIKELY_LABEL_COLUMNS = ("species", "breed", "choice", "target", "tag", "tags", "
 OTHER_COLUMNS = (
     *("camera", "cameraid", "site", "station", "location", "burst", "group", "patient", "patientid", "split", "fold"),
     *("date", "time", "datetime", "timestamp", "note", "notes", "comment", "comments", "caption", "text", "index"),
-    *("size", "width", "height", "url", "content", "check", "unnamed0"),
+    *("size", "width", "height", "url", "content", "check", "libfscheck", "unnamed0"),
 )
-BOX_COLUMNS = (
-    ("xmin", "ymin", "xmax", "ymax"),
-    ("x1", "y1", "x2", "y2"),
-    ("left", "top", "right", "bottom"),
-    ("left", "top", "width", "height"),
-    ("x", "y", "width", "height"),
-    ("x", "y", "w", "h"),
-    ("bboxx", "bboxy", "bboxwidth", "bboxheight"),
-    ("xcenter", "ycenter", "width", "height"),
-    ("cx", "cy", "w", "h"),
-    ("bbox",),
-    ("box",),
-)
+# A box's four edges, or its size with its top left corner or its centre.
+BOX_COLUMNS = {
+    ("xmin", "ymin", "xmax", "ymax"): "edges",
+    ("x1", "y1", "x2", "y2"): "edges",
+    ("left", "top", "right", "bottom"): "edges",
+    ("left", "top", "width", "height"): "corner",
+    ("xmin", "ymin", "width", "height"): "corner",
+    ("bboxx", "bboxy", "bboxwidth", "bboxheight"): "corner",
+    ("xcenter", "ycenter", "width", "height"): "centre",
+    ("cx", "cy", "w", "h"): "centre",
+}
+# Programs differ on whether these give a corner or the centre.
+UNCLEAR_BOX_COLUMNS = (("x", "y", "width", "height"), ("x", "y", "w", "h"), ("bbox",), ("box",))
 
 
 def names_image(cell: object) -> bool:
