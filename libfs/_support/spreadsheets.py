@@ -25,7 +25,8 @@ def read_text(path: Path, encoding: str | None = None) -> tuple[str, str]:
     import chardet
 
     data = path.read_bytes()
-    name = encoding or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+    sample = _telling_cells(data)
+    name = encoding or chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)["encoding"]
     if name is None:
         raise LibfsError(f"{path} is not text. Save it as CSV UTF-8.")
     try:
@@ -34,6 +35,13 @@ def read_text(path: Path, encoding: str | None = None) -> tuple[str, str]:
         raise LibfsError(f"cannot read {path} as {name}: {error}. Save it as CSV UTF-8, or use --encoding.") from error
     is_certain = encoding or name.lower().startswith(("utf", "ascii"))
     return text.removeprefix("\ufeff"), "" if is_certain else name
+
+
+def _telling_cells(data: bytes) -> bytes:
+    """Paths and headers say nothing of the encoding, and would drown the few labels that do."""
+    if data.isascii() or b"\0" in data:
+        return data
+    return b" ".join(cell for cell in re.split(rb"[,;\t\r\n]", data) if not cell.isascii())
 
 
 def plain_name(column: str) -> str:
