@@ -32,7 +32,7 @@ def test_a_script_loads_and_explains_itself(script, run, capsys):
     with pytest.raises(SystemExit) as stop:
         run(script, "--help")
     assert stop.value.code == 0
-    assert f"python -m {script}" in capsys.readouterr().out
+    assert f"python -m {script}" in " ".join(capsys.readouterr().out.split())
 
 
 def test_the_episode_timings_run(run, tiny, tmp_path):

@@ -9,12 +9,11 @@ The others get the same episodes ready drawn, and are timed on the first few.
 
 import argparse
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from easyfsl import methods
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -27,28 +26,39 @@ from libfs.episodes.samplers import Classes, FixedSampler
 Peer = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
-def easyfsl(method: Any, **settings: Any) -> Peer:
-    model = method(**settings)
+def easyfsl(name: str, **settings: Any) -> Peer:
+    """EasyFSL is imported by the first call, so that the other cases run without it."""
+
+    @cache
+    def build() -> Any:
+        from easyfsl import methods
+
+        method = getattr(methods, name)
+        return (without_encoders(method) if name == "MatchingNetworks" else method)(**settings)
 
     @torch.no_grad()
     def run(support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
+        model = build()
         model.process_support_set(support, labels)
         return model(query)
 
     return run
 
 
-class PlainMatching(methods.MatchingNetworks):
-    """Without its trained encoders. EasyFSL leaves queries unnormalised, so their length is the temperature."""
+def without_encoders(matching_networks: Any) -> type:
+    class PlainMatching(matching_networks):
+        """EasyFSL leaves queries unnormalised, so their length is the temperature."""
 
-    def _validate_features_shape(self, features: Tensor) -> None:
-        pass
+        def _validate_features_shape(self, features: Tensor) -> None:
+            pass
 
-    def encode_support_features(self, support: Tensor) -> Tensor:
-        return support
+        def encode_support_features(self, support: Tensor) -> Tensor:
+            return support
 
-    def encode_query_features(self, query: Tensor) -> Tensor:
-        return 100 * F.normalize(query)
+        def encode_query_features(self, query: Tensor) -> Tensor:
+            return 100 * F.normalize(query)
+
+    return PlainMatching
 
 
 class Case(NamedTuple):
@@ -69,36 +79,36 @@ CASES = [
     Case("baseline", "plain SGD", plain_heads.baseline, 20, None),
     Case("baseline++", "plain SGD", partial(plain_heads.baseline, cosine=True), 20, None),
     Case("mahalanobis", "dense inverses", plain_heads.mahalanobis, 5, {}, backbone="resnet50"),
-    Case("protonet", "EasyFSL", easyfsl(methods.PrototypicalNetworks), 600, RAW),
-    Case("simpleshot", "EasyFSL", easyfsl(methods.SimpleShot), 600, RAW),
-    Case("matching", "EasyFSL, no encoders", easyfsl(PlainMatching, feature_dimension=1), 600, {}),
-    Case("bd-cspn", "EasyFSL", easyfsl(methods.BDCSPN), 600, RAW),
-    Case("laplacianshot", "EasyFSL", easyfsl(methods.LaplacianShot), 600, RAW | {"steps": 20, "strength": 0.7}),
+    Case("protonet", "EasyFSL", easyfsl("PrototypicalNetworks"), 600, RAW),
+    Case("simpleshot", "EasyFSL", easyfsl("SimpleShot"), 600, RAW),
+    Case("matching", "EasyFSL, no encoders", easyfsl("MatchingNetworks", feature_dimension=1), 600, {}),
+    Case("bd-cspn", "EasyFSL", easyfsl("BDCSPN"), 600, RAW),
+    Case("laplacianshot", "EasyFSL", easyfsl("LaplacianShot"), 600, RAW | {"steps": 20, "strength": 0.7}),
     Case(
         "finetune",
         "EasyFSL",
-        easyfsl(methods.Finetune),
+        easyfsl("Finetune"),
         40,
         EXACT | {"steps": 200, "learning_rate": 1e-4, "temperature": 1},
     ),
     Case(
         "tim",
         "EasyFSL",
-        easyfsl(methods.TIM),
+        easyfsl("TIM"),
         40,
         EXACT | {"learning_rate": 1e-4, "entropy_weight": 0.1, "center": False},
     ),
     Case(
         "pt-map",
         "EasyFSL, normalised",
-        easyfsl(methods.PTMAP, feature_normalization=2),
+        easyfsl("PTMAP", feature_normalization=2),
         40,
         {"normalize": True, "rectify": True, "center": False},
     ),
     Case(
         "transductive-finetune",
         "EasyFSL",
-        easyfsl(methods.TransductiveFinetuning),
+        easyfsl("TransductiveFinetuning"),
         40,
         EXACT | {"steps": 25, "center": False, "learning_rate": 5e-5, "temperature": 1},
     ),

@@ -3,6 +3,8 @@
 python -m benchmarks.speed.fit
 """
 
+import argparse
+
 from benchmarks.common.processes import python
 from libfs._support.tables import Table
 
@@ -23,7 +25,7 @@ head.fit(features, labels)
 if queries:
     pool, started = rows(numpy.arange(2000) % classes), time.perf_counter()
     fetch = lambda numbers: pool[numbers % 2000] + (numbers // 2000).astype("f4")[:, None] * 1e-3
-    for _ in head.score_in_chunks(queries, fetch):
+    for _ in head.score_in_chunks(numpy.arange(queries), fetch):
         pass
 print(f"{time.perf_counter() - started:.1f}")
 """
@@ -37,6 +39,7 @@ CASES = {
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     costs = {name: python("-W", "ignore", "-c", PROGRAM, *sizes) for name, sizes in CASES.items()}
     rows = [[name, cost.output.strip(), f"{cost.megabytes:,.0f}"] for name, cost in costs.items()]
     print(Table(["case", "seconds", "peak memory (MB)"], rows).to_markdown())

@@ -3,7 +3,7 @@
 python -m benchmarks.speed.latency MODEL
 """
 
-import sys
+import argparse
 import tempfile
 from functools import partial
 
@@ -22,9 +22,12 @@ WARM_UP, CALLS = 4, 128
 
 
 def main() -> None:
-    model = libfs.load(sys.argv[1], device="cpu")
-    target = Target(torch.device("cpu"), getattr(torch, model.settings.resolved_precision))
-    networks = [shared_network(backbone, target) for backbone in model.backbones_]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    model = libfs.load(parser.parse_args().model, device="cpu")
+    precision = model.settings.resolved_precision
+    targets = [Target.of(torch.device("cpu"), backbone.precision_under(precision)) for backbone in model.backbones_]
+    networks = list(map(shared_network, model.backbones_, targets))
 
     @torch.inference_mode()
     def forward(inputs: list[torch.Tensor]) -> list[torch.Tensor]:

@@ -108,7 +108,8 @@ def trained_backbone(start: Backbone, network: nn.Module, shape: Inputs, seen: I
     nonnegative = all(output.nonnegative for output in start.outputs if output.stage is None)
     output = Output(shape.width // shape.grid**2, nonnegative, grid=shape.grid)
     digest = hashlib.sha256(weights).hexdigest()
-    return Backbone(f"{start.name}-{digest[:8]}", start.architecture, start.view, (output,), "float32", digest, weights)
+    name = f"{start.name}-{digest[:8]}"
+    return Backbone(name, start.architecture, start.view, (output,), digest=digest, weights=weights)
 
 
 def _resized(view: View, size: int | None, crop: bool | None) -> View:

@@ -95,8 +95,9 @@ def test_any_sensible_output_is_pooled(finish):
 def test_the_users_module_is_never_changed():
     network = Small().double()
     network.body[0].eval()
-    before, random_state = copy.deepcopy(network), torch.get_rng_state()
-    assert relative_error(extracted(libfs.Module(network, SIZE, taps=True))[:, :20], expected()) < 1e-5
+    before, plain = copy.deepcopy(network), expected()
+    random_state = torch.get_rng_state()
+    assert relative_error(extracted(libfs.Module(network, SIZE, taps=True))[:, :20], plain) < 1e-5
     assert [part.training for part in network.modules()] == [part.training for part in before.modules()]
     for found, was in zip(network.state_dict().values(), before.state_dict().values()):
         assert (found.dtype, found.stride()) == (was.dtype, was.stride())
@@ -225,7 +226,7 @@ def test_taps_pool_the_modules_stages():
     ("make", "size", "stages"),
     [
         (torchvision.models.resnet50, 64, ["layer1", "layer2", "layer3", "layer4"]),
-        (torchvision.models.swin_t, 64, ["features.1", "features.3", "features.5", "norm"]),
+        (torchvision.models.swin_t, 64, ["features.1", "features.3", "features.5", "permute"]),
         (lambda: timm.create_model("test_vit", depth=3), 160, ["blocks.0", "blocks.1", "blocks.2"]),
         (
             lambda: torchvision.models.VisionTransformer(32, 8, 2, 2, 16, 16),

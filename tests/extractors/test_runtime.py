@@ -8,7 +8,7 @@ import torch
 import libfs
 from libfs.extractors import network, runtime
 from libfs.extractors.catalog import BACKBONES
-from libfs.extractors.decoding import decode
+from libfs.extractors.decoding import decode_for
 from libfs.extractors.devices import Target, choose_device
 from libfs.extractors.encoder import Encoding
 from libfs.extractors.naming import describe
@@ -38,7 +38,7 @@ def test_an_empty_batch_is_refused(tiny):
 
 def test_each_image_is_decoded_once_for_all_backbones(tiny, monkeypatch, photos):
     calls = []
-    monkeypatch.setattr("libfs.extractors.pixels.decode", lambda *arguments: calls.append(1) or decode(*arguments))
+    monkeypatch.setattr("libfs.extractors.pixels.decode_for", lambda *given: calls.append(1) or decode_for(*given))
     libfs.FeatureExtractor(tiny).transform(libfs.read_source(photos).images)
     assert len(calls) == 12
 

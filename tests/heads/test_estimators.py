@@ -94,7 +94,7 @@ def test_chunks_of_transductive_queries_are_announced_and_ignore_the_order(monke
     monkeypatch.setattr(estimator, "TRANSDUCTIVE_QUERIES", 10)
     features, labels = blobs([15, 15], 6, spread=2)
     head, order = heads.make("transductive-mahalanobis").fit(features[::5], labels[::5]), np.arange(30)[::-1]
-    with pytest.warns(LibfsWarning, match="3 seeded groups"):
+    with pytest.warns(LibfsWarning, match="within 3 groups"):
         assert np.array_equal(head.predict_proba(features[order]), head.predict_proba(features)[order])
 
 

@@ -1,3 +1,4 @@
+import io
 import logging
 import tracemalloc
 import warnings
@@ -37,6 +38,13 @@ def test_pillows_limit_does_not_apply(data, pillows_limit, monkeypatch):
     expected = decode(data).tobytes()
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", pillows_limit)
     assert decode(data).tobytes() == expected
+
+
+def test_pillows_limit_still_guards_the_rest_of_the_program(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    decode(FILES["JPEG"])
+    with pytest.raises(Image.DecompressionBombError):
+        Image.open(io.BytesIO(FILES["JPEG"]))
 
 
 @pytest.mark.parametrize("data", FILES.values(), ids=FILES)
