@@ -1,5 +1,6 @@
 """Which images are most worth labelling next. `libfs.suggest` and the labelling page both choose here."""
 
+import math
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -7,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
+from torch.nn import functional as F
 
 from libfs.blocks import Block
 from libfs.heads.geometry import inner, lengths, unit_blocks
@@ -17,6 +19,10 @@ SKETCH_WIDTH = 512
 MOST_CANDIDATES = 3000
 _ROWS_AT_ONCE = 256
 _LEAST_DOUBT = 1e-6
+# Closeness is exp(this × cosine), so that near neighbours count for much more than distant ones.
+_LOCALITY = 2.0
+# What an image gains by its own label, beyond what its nearest neighbour's would give, counts this much.
+_SELF_SHARE = 0.3
 
 
 def sketch(features: np.ndarray, blocks: Sequence[Block]) -> np.ndarray:
@@ -68,8 +74,8 @@ def choose_by_doubt(directions: np.ndarray, labelled: ArrayLike | None, doubt: n
     candidates = _shortlist(free, doubt[free])
     if not len(candidates):
         return []
-    weights = torch.from_numpy(doubt[candidates]).float()
-    picks = _cover(rows[candidates].float(), torch.from_numpy(known).float(), weights, count)
+    closeness, covered = _closeness(rows[candidates].float(), torch.from_numpy(known).float())
+    picks = _cover(closeness, covered, torch.from_numpy(doubt[candidates]).float().sqrt(), count)
     return candidates[picks].tolist()
 
 
@@ -89,17 +95,29 @@ def _shortlist(positions: np.ndarray, doubt: np.ndarray) -> np.ndarray:
     return np.sort(positions[np.argpartition(-priorities, MOST_CANDIDATES)[:MOST_CANDIDATES]])
 
 
-def _cover(rows: Tensor, labelled: Tensor, weights: Tensor, count: int) -> list[int]:
-    """Greedily raise the weighted sum of each row's similarity to its nearest labelled or picked row."""
-    similarity = gram(rows)
-    covered = inner(rows, labelled).amax(1) if len(labelled) else similarity.amin(1)
-    gains = (weights @ (similarity - covered[:, None]).relu_()).double()
+def _closeness(rows: Tensor, labelled: Tensor) -> tuple[Tensor, Tensor]:
+    """How close the rows are to each other [n, n], and each to its nearest labelled row [n]."""
+    centre = torch.cat([rows, labelled]).mean(0)  # what all the images share tells none of them apart
+    rows, labelled = (F.normalize(part - centre) for part in (rows, labelled))
+    closeness = gram(rows).mul_(_LOCALITY).exp_()
+    covered = torch.zeros(len(rows))
+    for start in range(0, len(labelled), _ROWS_AT_ONCE):
+        nearest = inner(rows, labelled[start : start + _ROWS_AT_ONCE]).amax(1)
+        covered = torch.maximum(covered, (_LOCALITY * nearest).exp())
+    neighbour = closeness.fill_diagonal_(0).amax(1)
+    closeness.diagonal().copy_(neighbour + _SELF_SHARE * (math.exp(_LOCALITY) - neighbour))
+    return closeness, covered
+
+
+def _cover(closeness: Tensor, covered: Tensor, weights: Tensor, count: int) -> list[int]:
+    """Greedily raise `covered`, each row's closeness to a labelled or picked row, as a weighted sum."""
+    gains = (weights @ (closeness - covered[:, None]).relu_()).double()
     picks: list[int] = []
-    for _ in range(min(count, len(rows))):
+    for _ in range(min(count, len(gains))):
         picks.append(int(gains.argmax()))
-        rise = similarity[picks[-1]] - covered
+        rise = closeness[picks[-1]] - covered
         nearer = (rise > 0).nonzero()[:, 0]  # only these rows' part in the gains changes
-        spent = (similarity[nearer] - covered[nearer, None]).relu_().clamp_(max=rise[nearer, None])
+        spent = (closeness[nearer] - covered[nearer, None]).relu_().clamp_(max=rise[nearer, None])
         gains -= weights[nearer] @ spent
         gains[picks[-1]] = -torch.inf
         covered[nearer] += rise[nearer]

@@ -141,7 +141,7 @@ def _describe(
     for row, (path, key, doubt) in enumerate(zip(rows.paths, rows.keys, doubts.tolist())):
         guess, confidence = guesses[row]
         record = {"path": path, "label": None, "guess": guess, "guess_confidence": confidence}
-        record |= {"chosen": "libfs", "content": content_mark(key)}
+        record |= {"chosen": "libfs", **rows.box_columns(row), "content": content_mark(key)}
         # A copy, since a view would keep its whole batch in memory.
         yield _Candidate(_priority(key, doubt), key, doubt, directions[row].copy(), record)
 

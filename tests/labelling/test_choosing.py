@@ -38,7 +38,7 @@ def test_with_nothing_known_each_cluster_gets_a_pick_before_an_oddity():
 
 def test_doubtful_clusters_come_first():
     directions, labels = clusters([20, 20, 20, 20, 1])
-    lead = np.array([0.05, 0.6, 0.85, 1.0, 0.0])[labels]
+    lead = np.array([0.05, 0.6, 0.9, 1.0, 0.0])[labels]
     probabilities = np.c_[1 + lead, 1 - lead] / 2
     assert labels[choose(directions, None, probabilities, 3)].tolist() == [0, 1, 2]
 
@@ -93,6 +93,14 @@ def test_filled_in_suggestions_make_a_first_model(photos, tiny, tmp_path):
     model = libfs.FewShotClassifier(tiny).fit(tmp_path / "todo.csv")
     assert model.score(write_classes(tmp_path / "new", {"blue": 2, "green": 2, "red": 2}, seed=1)) == 1
     assert not {r["path"] for r in records} & {r["path"] for r in libfs.suggest(model, photos, 20)}
+
+
+def test_a_suggestion_keeps_its_box_through_a_file(photos, tiny, tmp_path):
+    boxes = [(0, 0, 30, 20), (30, 20, 60, 44)]
+    regions = [libfs.Region(str(photos / "red/0.png"), box) for box in boxes]
+    libfs.save_records(libfs.suggest(None, regions, 2, library=tiny), tmp_path / "todo.csv")
+    table = libfs.read_source(tmp_path / "todo.csv")
+    assert sorted(tuple(table.box_of(row)) for row in range(2)) == boxes
 
 
 def test_suggest_refuses_what_it_cannot_honour(photos, tiny):
