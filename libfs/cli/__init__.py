@@ -14,14 +14,15 @@ from typing import Annotated
 import typer
 
 from libfs import __version__
-from libfs.cli import benchmark, compare, demo, fit, labelling, listings, predict, train
+from libfs.cli import benchmark, compare, demo, fit, label, labelling, listings, predict, train
 from libfs.cli.output import say
 from libfs.cli.shared import GroupedCommand
 from libfs.errors import LibfsError, LibfsWarning
 
 app = typer.Typer(
     help="Few-shot image classification with a library of frozen backbones.\n\n"
-    "Start with `libfs fit labelled/ -o my.model`, then `libfs predict my.model unsorted/ -o out.csv`.",
+    "Start with `libfs fit labelled/ -o my.model`, then `libfs predict my.model unsorted/ -o out.csv`. "
+    "With no labels yet, start with `libfs label photos/`.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -34,6 +35,7 @@ for command in (
     fit.fit,
     predict.predict,
     predict.evaluate,
+    label.label,
     labelling.review,
     labelling.suggest,
     benchmark.benchmark,

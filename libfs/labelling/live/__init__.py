@@ -1,0 +1,1 @@
+"""`libfs label`: a page on which a person labels images while the model learns."""

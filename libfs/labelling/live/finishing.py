@@ -1,0 +1,132 @@
+"""The end of a session: the model, the predictions and the sorted copies."""
+
+import queue
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from libfs._support.outputs import check_output
+from libfs.data.tally import silent_tally
+from libfs.errors import LibfsError
+from libfs.labelling.answers import Answer
+from libfs.labelling.live.session import Session
+from libfs.labelling.records import PREDICTIONS, Record, save_records
+from libfs.labelling.sorting import check_sorting_folder, sorting
+from libfs.model.file import MODEL_FILE
+
+
+class Outputs(NamedTuple):
+    """`sort` says whether copies are wanted unless the person says otherwise. They may not go into `sources`."""
+
+    model: Path
+    predictions: Path
+    copy_to: Path
+    sort: bool = False
+    sources: tuple[str, ...] = ()
+
+    def check(self) -> None:
+        check_output(self.model, MODEL_FILE.output_kind)
+        check_output(self.predictions, PREDICTIONS)
+        if self.sort:
+            check_sorting_folder(self.copy_to, self.sources)
+
+
+class Finisher:
+    """Brings the page's request to the thread that waits for it, where Ctrl-C can end the long work."""
+
+    def __init__(self, session: Session, outputs: Outputs) -> None:
+        self.session, self.outputs = session, outputs
+        self.progress: dict[str, Any] | None = None
+        self._requests: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._outcome: Future[list[str]] | None = None
+        self._lock = threading.Lock()
+
+    def request(self, *, sort: bool) -> list[str]:
+        """Returns or raises as `finish` does. A second request joins the one that is under way."""
+        with self._lock:
+            if self._outcome is None:
+                self._outcome = Future()
+                self._requests.put(sort)
+            outcome = self._outcome
+        return outcome.result()
+
+    def wait(self) -> list[str]:
+        """Serve requests until one succeeds. After a failure, the labelling goes on."""
+        while True:
+            try:
+                sort = self._requests.get(timeout=0.5)  # Windows lets no Ctrl-C into an endless wait
+            except queue.Empty:
+                continue
+            assert self._outcome
+            self.session.stop()
+            try:
+                lines = finish(self.session, self.outputs._replace(sort=sort), self._show_progress)
+            except (LibfsError, OSError) as error:
+                self.progress = None
+                self.session.start()
+                with self._lock:
+                    self._outcome.set_exception(LibfsError(str(error)))
+                    self._outcome = None
+            else:
+                self._outcome.set_result(lines)
+                return lines
+
+    def close(self) -> None:
+        """Refuse the request that is waiting, and any later one."""
+        with self._lock:
+            self._outcome = self._outcome or Future()
+            if not self._outcome.done():
+                self._outcome.set_exception(LibfsError("libfs was stopped. Your answers are saved."))
+
+    def _show_progress(self, done: int) -> None:
+        self.progress = {"step": f"Labelling the images: {done:,} of {self.session.own:,}", "done": done}
+
+
+def finish(session: Session, outputs: Outputs, on_progress: Callable[[int], None]) -> list[str]:
+    """Write the outputs of a session that is stopped, and say what was written."""
+    outputs.check()
+    ledger, pool = session.settled(), session.pool
+    pool.extract([image for image in ledger.answers if image not in pool.tried])
+    ledger = session.settled()
+    if not ledger.classes:
+        raise LibfsError("there are no classes yet. Add some, and label an image of each.")
+    entries = {image: entry for image, entry in ledger.entries.items() if image in pool.marks}
+    by_content = {pool.marks[image]: entry.answer for image, entry in entries.items() if entry.answer}
+    model = session.learner.final(entries, ledger.classes)
+    model.save(outputs.model)
+
+    has_strangers = any(answer.status == "none" for answer in by_content.values())
+    images = replace(pool.table.take(range(session.own)), tally=silent_tally())
+    records = _with_answers(model.classify(images, unknown=has_strangers), by_content, on_progress)
+    if outputs.sort:
+        records = sorting(records, outputs.copy_to, link=False)
+    count = save_records(records, outputs.predictions)
+
+    labelled = sum(answer.status == "label" for answer in by_content.values())
+    lines = [
+        f"Wrote {outputs.model}: {len(model.classes_):,} classes, learned from {labelled:,} labels.",
+        f"Wrote {outputs.predictions}: {count:,} images, with your own answer where you gave one.",
+    ]
+    if outputs.sort:
+        lines.append(f"Copied the images into {outputs.copy_to}, a folder per class.")
+    if count < session.own:
+        lines.append(f"Left out {session.own - count:,} files that cannot be read.")
+    return lines
+
+
+def _with_answers(
+    records: Iterable[Record], answers: Mapping[str, Answer], on_progress: Callable[[int], None]
+) -> Iterator[Record]:
+    """The model may disagree with a person, whose answer then stands."""
+    for count, record in enumerate(records, 1):
+        answer = answers.get(record["content"])
+        if answer and answer.status != "skip":
+            label = next(iter(answer.labels), None)
+            certain = {"label": label, "confidence": 1.0, "best_guess": label}
+            certain |= {"runner_up": None, "runner_up_confidence": None}
+            record |= {key: value for key, value in certain.items() if key in record}
+        on_progress(count)
+        yield record

@@ -1,0 +1,78 @@
+"""The images to label, each once, and the answers that came with them."""
+
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from libfs.data.table import NO_LABEL, ImageTable, Source, join_tables
+from libfs.data.tally import warn
+from libfs.errors import LibfsError
+from libfs.labelling.answers import Entry, Place, entries_of
+from libfs.labelling.live.labels_file import LabelsFile
+
+
+class Material(NamedTuple):
+    """The first `own` rows of `table` are the sources'. Only the labels file names the others, which are not shown."""
+
+    table: ImageTable
+    places: list[Place]
+    own: int
+    entries: list[Entry]
+
+
+def gather(table: ImageTable, file: LabelsFile, class_names: Collection[str], folder_labels: bool | None) -> Material:
+    if not len(table) or not all(isinstance(image, str) for image in table.images):
+        raise LibfsError("labels are kept by path, so labelling needs image files. Give a folder or a list of files.")
+    for source in table.sources:
+        if source.image_problem:
+            raise LibfsError(source.image_problem)
+    table = _without_false_classes(table, class_names, folder_labels)
+    entries = list(entries_of(table, file.multi_label))
+
+    first_rows: dict[Place, int] = {}
+    for row, entry in enumerate(entries):
+        first_rows.setdefault(entry.place, row)
+    elsewhere = dict.fromkeys(
+        entry.place
+        for entry in file.entries
+        if entry.answer and entry.place not in first_rows and os.path.isfile(entry.place.path)
+    )
+    if elsewhere:
+        warn(f"{file.name} also has answers for {len(elsewhere):,} images outside the sources. They are learned from.")
+    everything = join_tables([table.take(first_rows.values()), _table_of(list(elsewhere), file.name)])
+
+    # The labels file speaks for itself. Its answers could not be cleared if they counted as a source's too.
+    is_file = [os.path.realpath(source.name) == os.path.realpath(file.path) for source in table.sources]
+    given = [entry for entry, origin in zip(entries, table.origins) if entry.answer and not is_file[origin]]
+    return Material(everything, [*first_rows, *elsewhere], len(first_rows), given)
+
+
+def _table_of(places: Sequence[Place], name: str) -> ImageTable:
+    return ImageTable.of(Source(name, "list"), [place.path for place in places], [NO_LABEL] * len(places))
+
+
+def _without_false_classes(table: ImageTable, class_names: Collection[str], folder_labels: bool | None) -> ImageTable:
+    """Subfolders such as `DCIM/100` or `2024` are no classes, and labelling starts from such folders.
+
+    Unless `folder_labels` decides, they are no classes where images lie beside them, or where nothing would be left
+    to label. A subfolder with the name of a declared class always is one.
+    """
+    labels = list(table.labels)
+    folders = [number for number, source in enumerate(table.sources) if source.kind in ("folder", "feature file")]
+    for number in folders:
+        rows = np.flatnonzero(table.origins == number).tolist()
+        found = {table.labels[row] for row in rows}
+        names = sorted(map(str, found - {NO_LABEL, *class_names}))
+        is_what_is_left = number == folders[-1] and NO_LABEL not in table.labels
+        are_classes = not (NO_LABEL in found or is_what_is_left) if folder_labels is None else folder_labels
+        if names and folder_labels is None:
+            subfolders = f"the subfolders of {table.sources[number].name}, such as {names[0]},"
+            verdict = "are taken as classes" if are_classes else "are not taken as classes"
+            warn(f"{subfolders} {verdict}. If that is wrong, add --{'no-' * are_classes}folder-labels.")
+        for row in rows:
+            if not are_classes and labels[row] not in class_names:
+                labels[row] = NO_LABEL
+    return replace(table, labels=labels)
