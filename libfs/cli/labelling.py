@@ -15,6 +15,9 @@ def review(
     predictions: Annotated[Path, Argument(metavar="PREDICTIONS", help="A file written by `libfs predict`.")],
     output: Annotated[Path, Option("--output", "-o", metavar="PAGE.html", help="The page to write.")],
     limit: Annotated[int, Option(min=1, help="About how many images to show.")] = 1500,
+    labels: Annotated[
+        Path | None, Option(metavar="FILE", help="Start with the answers of an earlier corrections.csv.")
+    ] = None,
 ) -> None:
     """Write an offline page for confirming and correcting labels.
 
@@ -22,10 +25,10 @@ def review(
     """
     from libfs.labelling.review import REVIEW_PAGE
 
-    options.check_outputs([(output, REVIEW_PAGE)], [predictions])
-    page = libfs.review(predictions, output, limit=limit, progress=True)
+    options.check_outputs([(output, REVIEW_PAGE)], [predictions, labels])
+    page = libfs.review(predictions, output, limit=limit, labels=labels, progress=True)
     if page.missing:
-        say(f"{len(page.missing):,} images have no thumbnail because they cannot be read, such as {page.missing[0]}.")
+        say(f"{len(page.missing):,} images have no picture because they cannot be read, such as {page.missing[0]}.")
     show(f"Wrote {output}, with {page.shown:,} of {page.total:,} predictions. Open it in a browser.")
 
 

@@ -2,19 +2,19 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 from urllib.parse import quote
 
 from libfs.data.images import is_content_mark
 from libfs.data.labels import clean_label
-from libfs.data.table import ImageTable
+from libfs.data.table import NO_LABEL, ImageTable, Source
+from libfs.extractors.parts import Box
 
 TAG_SEPARATOR = ";"
 
 Status = Literal["label", "none", "skip"]
-Box = tuple[float, ...]
 
 
 class Answer(NamedTuple):
@@ -60,11 +60,18 @@ def entries_of(table: ImageTable, multi_label: bool) -> Iterator[Entry]:
     statuses, marks, choosers = (table.column(name) or blank for name in ("status", "content", "chosen"))
     for row in range(len(table)):
         answer = answer_from(table.labels[row], str(statuses[row]), multi_label)
-        yield Entry(place_in(table, row), answer, marks[row] if is_content_mark(marks[row]) else "", str(choosers[row]))
+        place = Place(whole_path(table.images[row]), table.box_of(row))
+        yield Entry(place, answer, marks[row] if is_content_mark(marks[row]) else "", str(choosers[row]))
 
 
-def place_in(table: ImageTable, row: int) -> Place:
-    return Place(whole_path(table.images[row]))
+def table_of(places: Sequence[Place], name: str) -> ImageTable:
+    boxes = [place.box for place in places]
+    paths = [place.path for place in places]
+    return ImageTable.of(Source(name, "list"), paths, [NO_LABEL] * len(paths), boxes=boxes if any(boxes) else None)
+
+
+def box_in(record: Mapping[str, Any]) -> Box | None:
+    return None if record.get("xmin") in (None, "") else Box(*(int(record[name]) for name in Box._fields))
 
 
 def whole_path(path: str) -> str:

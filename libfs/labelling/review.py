@@ -2,46 +2,43 @@
 
 import base64
 import hashlib
-import io
 import json
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import quote
-
-import jinja2
 
 from libfs._support.outputs import OutputKind, check_output, first_bytes, write_bytes
 from libfs._support.progress import Progress
 from libfs.data import images
 from libfs.data.label_files import LabelFileOptions, read_label_file
-from libfs.data.label_files.locating import Finder
+from libfs.data.table import ImageTable
 from libfs.errors import LibfsError, UnreadableImageError
-from libfs.extractors.decoding import decode
+from libfs.labelling.answers import Entry, Place, as_text, entries_of, table_of
+from libfs.labelling.page import as_jpeg, picture_of, render_page
+from libfs.labelling.predicted import Predicted, read_predictions
 
-_THUMBNAIL_SIDE = 224
-
-
-class _Row(NamedTuple):
-    """An empty label means unknown."""
-
-    confidence: float
-    path: str
-    label: str
-    guess: str
-    runner_up: str
-    nearest: str
-    nearest_label: str
+# The images share this many pixels, within these bounds for each one's longer side.
+_PIXELS_IN_ALL, _LEAST_SIDE, _LARGEST_SIDE = 200e6, 320, 1000
+_EXAMPLE_SIDE = 240
+# Files that every browser shows as libfs sees them.
+_SHOWN_BY_BROWSERS = (".jpg", ".jpeg", ".webp")
 
 
 class Page(NamedTuple):
+    """How many predictions the page shows, how many there are, and the images that cannot be read."""
+
     shown: int
     total: int
     missing: list[str]
+
+
+class _Picture(NamedTuple):
+    number: int
+    jpeg: str | None  # in base64
+    content: str
 
 
 def _is_review_page(path: Path) -> bool:
@@ -57,144 +54,160 @@ def review(
     output: str | os.PathLike[str],
     *,
     limit: int = 1500,
+    labels: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
 ) -> Page:
-    """Write the page for a file from `libfs predict`, or for the records of `model.classify`.
+    """Write one HTML file on which to confirm and correct predictions. It needs no server and no network.
 
-    Past `limit` images, it shows the least confident and a sample of each class.
+    The browser keeps the answers, also when the page is written again, and downloads them as ``corrections.csv``,
+    which `FewShotClassifier.fit` reads.
+
+    Parameters
+    ----------
+    predictions : path or iterable of dict
+        A file from `libfs predict`, or the records of `FewShotClassifier.classify`.
+    output : path
+        The page to write. It may replace an earlier page, and nothing else.
+    limit : int, default 1500
+        Past about this many images, the page shows the least confident and a sample of each class.
+    labels : path, optional
+        An earlier ``corrections.csv``, whose answers the page starts with and saves again. This brings them to
+        another browser or machine, and in Firefox to a page of another name.
+    progress : bool, optional
+        Whether to show progress on standard error. By default it is shown in a terminal.
+
+    Returns
+    -------
+    Page
+        How many predictions are `shown`, their `total`, and the paths that are `missing` a picture.
+
+    Examples
+    --------
+    >>> model = libfs.FewShotClassifier().fit("labelled/")
+    >>> libfs.review(model.classify("unsorted/"), "review.html")
+    Page(shown=3, total=3, missing=[])
     """
     check_output(output, REVIEW_PAGE)
     if limit < 1:
         raise LibfsError(f"the limit must be 1 or more, not {limit}.")
-    rows = [
-        _row(record)
-        for record in (_read(Path(predictions)) if isinstance(predictions, str | os.PathLike) else predictions)
-    ]
-    classes: dict[str, list[_Row]] = {}
-    for row in sorted(rows):
-        classes.setdefault(row.label, []).append(row)
-    chosen = _choose(classes, limit)
-    paths = list(dict.fromkeys(path for row in sorted(chosen) for path in (row.path, row.nearest) if path))
-    thumbnails, marks = {}, {}
-    with (
-        ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool,
-        Progress("Thumbnails", len(paths), "images", progress) as bar,
-    ):
-        for path, found in zip(paths, pool.map(_thumbnail, paths)):
-            thumbnails[path], marks[path] = found
-            bar.advance(1)
-    if not any(thumbnails[row.path] for row in chosen):
+    rows, multi_label = read_predictions(predictions)
+    earlier = [] if labels is None else _earlier_answers(Path(labels), multi_label)
+    by_class: dict[str, list[Predicted]] = {}
+    for row in sorted(rows, key=_least_confident_first):
+        by_class.setdefault(" + ".join(row.guess), []).append(row)
+    chosen = _choose(by_class, limit)
+    pictures = _pictures(sorted(chosen, key=_least_confident_first), progress)
+    if not any(pictures[row.place].jpeg for row in chosen):
         raise LibfsError(
-            f"none of the predicted images can be read{f', such as {rows[0].path}' if rows else ''}. "
+            f"none of the predicted images can be read{f', such as {rows[0].place.path}' if rows else ''}. "
             "Paths start from the folder of the predictions file."
         )
-    numbers = {path: number for number, path in enumerate(paths)}
-    sections = [
-        {
-            "label": label,
-            "total": len(own),
-            "rows": [
-                row._asdict()
-                | {
-                    "path": _as_text(row.path),
-                    "image": numbers[row.path],
-                    "example": numbers.get(row.nearest),
-                    "content": marks[row.path],
-                }
-                for row in own
-                if row in chosen
-            ],
-        }
-        for label, own in classes.items()
-    ]
-    names = sorted({name for row in rows for name in (row.label, row.guess, row.runner_up, row.nearest_label) if name})
-    identity = hashlib.sha256(json.dumps(sections).encode()).hexdigest()[:16]
     data = {
-        "id": identity,
+        "multiLabel": multi_label,
         "total": len(rows),
-        "classes": names,
-        "sections": sections,
-        "thumbnails": list(thumbnails.values()),
+        "project": _project(rows, output),
+        "earlier": [_stored_row(entry, pictures) for entry in earlier],
+        "sections": [
+            {"label": label, "total": len(own), "items": [_item(row, pictures) for row in own if row in chosen]}
+            for label, own in by_class.items()
+        ],
+        "pictures": [picture.jpeg for picture in pictures.values()],
     }
-    assets = {
-        kind: (files(__package__) / "review_page" / f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
-    }
-    write_bytes(
-        output, REVIEW_PAGE, jinja2.Template(assets["html"], autoescape=True).render(data=data, **assets).encode()
-    )
-    return Page(len(chosen), len(rows), [path for path, thumbnail in thumbnails.items() if not thumbnail])
+    write_bytes(output, REVIEW_PAGE, render_page("review", data).encode())
+    return Page(len(chosen), len(rows), [place.path for place, picture in pictures.items() if not picture.jpeg])
 
 
-def _read(path: Path) -> list[dict[str, Any]]:
-    if not path.is_file():
-        raise LibfsError(f"there is no predictions file at {path}. Write one with `libfs predict -o`.")
-    table = read_label_file(path, LabelFileOptions()).trusted()
-    columns = {"path": table.images, "label": table.labels}
-    for name in ("confidence", "best_guess", "runner_up", "nearest", "nearest_label"):
-        columns[name] = table.column(name) or [""] * len(table)
-    finder = Finder()
-    examples = {
-        name: name and (finder.find(path.parent, name) or str(path.parent / name)) for name in columns["nearest"]
-    }
-    columns["nearest"] = [examples[name] for name in columns["nearest"]]
-    return [dict(zip(columns, values)) for values in zip(*columns.values())]
+def _least_confident_first(row: Predicted) -> tuple[Any, ...]:
+    return row.confidence, row.place.path, row.place.box or ()
 
 
-def _row(record: dict[str, Any]) -> _Row:
-    def text(key: str) -> str:
-        return "" if record.get(key) is None else str(record[key])
-
-    number = text("confidence").replace(",", ".")  # a spreadsheet may have saved decimal commas, or percentages
-    try:
-        confidence = float(number.removesuffix("%")) / (100 if number.endswith("%") else 1)
-    except ValueError:
-        confidence = math.nan
-    if not 0 <= confidence <= 1:
-        raise LibfsError(
-            f"{text('path')} has the confidence '{text('confidence')}', not 0 to 1. Give a file from `libfs predict`."
-        )
-    # Whole paths, because the browser saves the corrections in a folder of its own choosing.
-    path, nearest = (
-        os.path.realpath(os.path.dirname(p)) + os.sep + os.path.basename(p) if p else ""
-        for p in (text("path"), text("nearest"))
-    )
-    return _Row(
-        confidence,
-        path,
-        text("label"),
-        text("best_guess") or text("label"),
-        text("runner_up"),
-        nearest,
-        text("nearest_label"),
-    )
-
-
-def _as_text(path: str) -> str:
-    """A browser saves only Unicode, so a name that is not UTF-8 is percent-encoded. `locate` undoes that."""
-    return quote(os.fsencode(path)) if any("\udc80" <= character <= "\udcff" for character in path) else path
-
-
-def _choose(classes: dict[str, list[_Row]], limit: int) -> set[_Row]:
+def _choose(by_class: Mapping[str, list[Predicted]], limit: int) -> set[Predicted]:
     """A third of the room goes to even samples across each class's confidence, and the rest to the least confident."""
-    each = max(1, limit // (3 * max(1, len(classes))))
-    chosen = {row for own in classes.values() for row in _spaced(own, each)}
-    rest = sorted(row for own in classes.values() for row in own if row not in chosen)
+    each = max(1, limit // (3 * max(1, len(by_class))))
+    chosen = {row for own in by_class.values() for row in _spaced(own, each)}
+    rest = sorted((row for own in by_class.values() for row in own if row not in chosen), key=_least_confident_first)
     return chosen | set(rest[: max(0, limit - len(chosen))])
 
 
-def _spaced(rows: Sequence[_Row], count: int) -> list[_Row]:
+def _spaced(rows: Sequence[Predicted], count: int) -> list[Predicted]:
     return [rows[place * (len(rows) - 1) // max(1, count - 1)] for place in range(count)]
 
 
-def _thumbnail(path: str) -> tuple[str | None, str]:
-    """With the mark of the content that it shows."""
+def _pictures(rows: Sequence[Predicted], progress: bool | None) -> dict[Place, _Picture]:
+    side = min(_LARGEST_SIDE, max(_LEAST_SIDE, round(math.sqrt(_PIXELS_IN_ALL / max(1, len(rows))))))
+    sides = {row.place: side for row in rows}
+    for row in rows:
+        if row.nearest:
+            sides.setdefault(row.nearest, _EXAMPLE_SIDE)
+    table = table_of(list(sides), "the predictions")
+    pictures = {}
+    with (
+        ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool,
+        Progress("Pictures", len(sides), "images", progress) as bar,
+    ):
+        made = pool.map(_picture, [table] * len(sides), range(len(sides)), sides.values())
+        for place, picture in zip(sides, made):
+            pictures[place] = picture
+            bar.advance(1)
+    return pictures
+
+
+def _picture(table: ImageTable, row: int, side: int) -> _Picture:
     try:
-        key, content = images.read(path)
-        image = decode(content, _THUMBNAIL_SIDE)
+        key, image = picture_of(table, row, side)
     except UnreadableImageError:
-        return None, ""
-    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-    image.info.clear()  # a page may be passed on, and a photo's comments should not go with it
-    buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=70)
-    return base64.b64encode(buffer.getvalue()).decode(), images.content_mark(key)
+        return _Picture(row, None, "")
+    return _Picture(row, base64.b64encode(as_jpeg(image, side, quality=70)).decode(), images.content_mark(key))
+
+
+def _identity(place: Place, content: str) -> dict[str, Any]:
+    """What names an image in the browser's storage and in the saved file.
+
+    Paths are whole, because the browser saves that file in a folder of its own choosing.
+    """
+    return {"id": _digest([place, content]), "path": as_text(place.path), "box": place.box, "content": content}
+
+
+def _item(row: Predicted, pictures: Mapping[Place, _Picture]) -> dict[str, Any]:
+    """As `page.js` describes it."""
+    picture = pictures[row.place]
+    has_original = row.place.box is None and row.place.path.lower().endswith(_SHOWN_BY_BROWSERS)
+    return _identity(row.place, picture.content) | {
+        "guess": row.guess,
+        "confidence": row.confidence if row.guess else None,
+        "runnerUp": row.runner_up or None,
+        "example": row.nearest and {"picture": pictures[row.nearest].number, "label": row.nearest_label},
+        "picture": picture.number,
+        "original": Path(row.place.path).as_uri() if has_original else None,
+    }
+
+
+def _earlier_answers(path: Path, multi_label: bool) -> list[Entry]:
+    if not path.is_file():
+        raise LibfsError(f"there is no labels file at {path}. Give one that an earlier page saved.")
+    table = read_label_file(path, LabelFileOptions())
+    if table.sources[0].holds_predictions:
+        raise LibfsError(f"{path} holds a model's predictions, not labels. Give a file that an earlier page saved.")
+    return [entry for entry in entries_of(table, multi_label) if entry.answer]
+
+
+def _stored_row(entry: Entry, pictures: Mapping[Place, _Picture]) -> dict[str, Any]:
+    """Its time is 0, so that whatever the browser has kept counts as newer."""
+    assert entry.answer
+    content = entry.content or (pictures[entry.place].content if entry.place in pictures else "")
+    answer = {"answer": entry.answer._asdict(), "chosen": entry.chosen or "user", "time": 0}
+    return _identity(entry.place, content) | answer
+
+
+def _project(rows: Sequence[Predicted], output: str | os.PathLike[str]) -> dict[str, Any]:
+    """By what the browser tells the earlier pages of this work from those of another."""
+    classes = sorted({name for row in rows for name in row.classes})
+    paths = {place.path for row in rows for place in (row.place, row.nearest) if place}
+    folders = sorted({os.path.dirname(path) for path in paths})
+    folders = [os.path.dirname(os.path.realpath(output)), *folders[:: len(folders) // 200 + 1]]
+    project = {"classes": classes, "folders": list(map(_digest, folders))}
+    return project | {"id": _digest(project)}
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 from libfs._support.outputs import check_output
 from libfs.data.tally import silent_tally
 from libfs.errors import LibfsError
-from libfs.labelling.answers import Answer
+from libfs.extractors.parts import Box
+from libfs.labelling.answers import Answer, box_in
 from libfs.labelling.live.session import Session
 from libfs.labelling.records import PREDICTIONS, Record, save_records
 from libfs.labelling.sorting import check_sorting_folder, sorting
@@ -94,7 +95,9 @@ def finish(session: Session, outputs: Outputs, on_progress: Callable[[int], None
     if not ledger.classes:
         raise LibfsError("there are no classes yet. Add some, and label an image of each.")
     entries = {image: entry for image, entry in ledger.entries.items() if image in pool.marks}
-    by_content = {pool.marks[image]: entry.answer for image, entry in entries.items() if entry.answer}
+    by_content = {
+        (pool.marks[image], entry.place.box): entry.answer for image, entry in entries.items() if entry.answer
+    }
     model = session.learner.final(entries, ledger.classes)
     model.save(outputs.model)
 
@@ -118,11 +121,11 @@ def finish(session: Session, outputs: Outputs, on_progress: Callable[[int], None
 
 
 def _with_answers(
-    records: Iterable[Record], answers: Mapping[str, Answer], on_progress: Callable[[int], None]
+    records: Iterable[Record], answers: Mapping[tuple[str, Box | None], Answer], on_progress: Callable[[int], None]
 ) -> Iterator[Record]:
     """The model may disagree with a person, whose answer then stands."""
     for count, record in enumerate(records, 1):
-        answer = answers.get(record["content"])
+        answer = answers.get((record["content"], box_in(record)))
         if answer and answer.status != "skip":
             label = next(iter(answer.labels), None)
             certain = {"label": label, "confidence": 1.0, "best_guess": label}

@@ -16,10 +16,11 @@ from libfs.data.label_files.formats import open_sheet
 from libfs.data.label_files.locating import Finder
 from libfs.data.tally import warn
 from libfs.errors import LibfsError
+from libfs.extractors.parts import Box
 from libfs.labelling.answers import TAG_SEPARATOR, Entry, Place, answer_from, as_text, whole_path
 
 COLUMNS = ("path", "label", "status", "chosen", "content")
-BOX_COLUMNS = ("xmin", "ymin", "xmax", "ymax")
+BOX_COLUMNS = Box._fields
 _LOCK_SECONDS = 10
 
 
@@ -156,9 +157,11 @@ class LabelsFile:
         path = finder.find(self.path.parent, cells["path"]) or str(self.path.parent / cells["path"])
         corners = [cells.get(name, "") for name in BOX_COLUMNS]
         try:
-            box = tuple(float(corner.replace(",", ".")) for corner in corners) if any(corners) else None
+            box = Box(*map(int, corners)) if any(corners) else None
         except ValueError as error:
-            raise LibfsError(f"{self.name}, line {line}: the box {', '.join(corners)} is not four numbers.") from error
+            raise LibfsError(
+                f"{self.name}, line {line}: the box {', '.join(corners)} is not four whole numbers."
+            ) from error
         answer = answer_from(cells.get("label", ""), cells.get("status", ""), self.multi_label)
         content = cells["content"] if is_content_mark(cells.get("content")) else ""
         return Entry(Place(whole_path(path), box), answer, content, cells.get("chosen", ""))
@@ -180,7 +183,7 @@ class LabelsFile:
 
     def _new_row(self, entry: Entry) -> _Row:
         cells = {"path": as_text(path_from(str(self.path.parent), entry.place.path))}
-        cells |= {name: f"{corner:.15g}" for name, corner in zip(BOX_COLUMNS, entry.place.box or ())}
+        cells |= {name: str(corner) for name, corner in zip(BOX_COLUMNS, entry.place.box or ())}
         return self._filled({self._position(name): cell for name, cell in cells.items()}, entry)
 
     def _filled(self, cells: dict[int, str], entry: Entry) -> _Row:

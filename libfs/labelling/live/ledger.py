@@ -72,9 +72,7 @@ class Ledger:
     def record(self, decisions: Mapping[int, Decision]) -> None:
         """The decisions are on disk when this returns."""
         changes = {
-            self.pool.originals[self.pool.marks[image]]: Entry(
-                self.material.places[image], answer, self.pool.marks[image], chosen
-            )
+            self.pool.original_of(image): Entry(self.material.places[image], answer, self.pool.marks[image], chosen)
             for image, (answer, chosen) in decisions.items()
         }
         self.file.update(changes, self._image_of)
@@ -105,12 +103,12 @@ class Ledger:
         self.settle()
 
     def _image_of(self, entry: Entry) -> int | None:
-        if entry.content in self.pool.originals:
-            return self.pool.originals[entry.content]
+        if (image := self.pool.originals.get((entry.content, entry.place.box))) is not None:
+            return image
         image = self._by_place.get(entry.place)
         if image not in self.pool.marks:
             return image  # until it has been read, its path must do
-        return None if entry.content else self.pool.originals[self.pool.marks[image]]
+        return None if entry.content else self.pool.original_of(image)
 
     def _checked(self, name: str) -> str:
         name = clean_label(name)

@@ -10,6 +10,7 @@ from libfs.data.images import content_mark
 from libfs.data.table import ImageTable
 from libfs.data.tally import Tally, silent_tally
 from libfs.extractors.backbone import Backbone, blocks_of
+from libfs.extractors.parts import Box
 from libfs.features.rows import NoReadableImageError, Rows, stream_rows
 from libfs.features.settings import Settings
 from libfs.labelling.choosing import SKETCH_WIDTH, sketch
@@ -25,8 +26,8 @@ class Pool:
     ----------
     marks : dict of int to str
         The content mark of each image that has been read.
-    originals : dict of str to int
-        The first image with each mark. It stands for all its copies.
+    originals : dict of (str, Box or None) to int
+        The first image with each mark and box. It stands for all its copies.
     ready : list of int
         The originals, in the order of their extraction.
     tried : set of int
@@ -40,7 +41,7 @@ class Pool:
         self.sketches = np.zeros((len(table), min(self.width, SKETCH_WIDTH)), np.float32)
         self.search = TextSearch.of(backbones, len(table))
         self.marks: dict[int, str] = {}
-        self.originals: dict[str, int] = {}
+        self.originals: dict[tuple[str, Box | None], int] = {}
         self.ready: list[int] = []
         self.tried: set[int] = set()
         self._held: dict[int, np.ndarray] = {}
@@ -51,11 +52,14 @@ class Pool:
             if self.search:
                 self.search.add(numbers, rows.features)
             for image, key in zip(numbers, rows.keys):
-                is_original = self.originals.setdefault(content_mark(key), image) == image
+                is_original = self.originals.setdefault((content_mark(key), self.table.box_of(image)), image) == image
                 self.marks[image] = content_mark(key)
                 if is_original:
                     self.ready.append(image)
         self.tried.update(images)
+
+    def original_of(self, image: int) -> int:
+        return self.originals[self.marks[image], self.table.box_of(image)]
 
     def features(self, images: Iterable[int]) -> dict[int, np.ndarray]:
         """The rows of extracted images, in order, but for those whose file has gone or changed since."""

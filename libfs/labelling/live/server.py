@@ -108,7 +108,9 @@ def _guard(app: FastAPI, token: str) -> None:
 
 
 def _make_app(session: Session, finisher: Finisher) -> FastAPI:
-    app = FastAPI(openapi_url=None, redirect_slashes=False)
+    # FastAPI can trace requests to a collector that the environment names. Their addresses hold the token.
+    untraced: Any = dict.fromkeys(["tracing", "metrics", "logs", "auto_configure"], False)
+    app = FastAPI(openapi_url=None, redirect_slashes=False, telemetry=untraced)
     decoding = threading.Semaphore(2)  # a large photo takes much memory
     app.add_exception_handler(LibfsError, lambda _, error: _reply({"error": f"Error: {error}"}, 409))
 

@@ -1,16 +1,16 @@
 """The images to label, each once, and the answers that came with them."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from libfs.data.table import NO_LABEL, ImageTable, Source, join_tables
+from libfs.data.table import NO_LABEL, ImageTable, join_tables
 from libfs.data.tally import warn
 from libfs.errors import LibfsError
-from libfs.labelling.answers import Entry, Place, entries_of
+from libfs.labelling.answers import Entry, Place, entries_of, table_of
 from libfs.labelling.live.labels_file import LabelsFile
 
 
@@ -42,16 +42,12 @@ def gather(table: ImageTable, file: LabelsFile, class_names: Collection[str], fo
     )
     if elsewhere:
         warn(f"{file.name} also has answers for {len(elsewhere):,} images outside the sources. They are learned from.")
-    everything = join_tables([table.take(first_rows.values()), _table_of(list(elsewhere), file.name)])
+    everything = join_tables([table.take(first_rows.values()), table_of(list(elsewhere), file.name)])
 
     # The labels file speaks for itself. Its answers could not be cleared if they counted as a source's too.
     is_file = [os.path.realpath(source.name) == os.path.realpath(file.path) for source in table.sources]
     given = [entry for entry, origin in zip(entries, table.origins) if entry.answer and not is_file[origin]]
     return Material(everything, [*first_rows, *elsewhere], len(first_rows), given)
-
-
-def _table_of(places: Sequence[Place], name: str) -> ImageTable:
-    return ImageTable.of(Source(name, "list"), [place.path for place in places], [NO_LABEL] * len(places))
 
 
 def _without_false_classes(table: ImageTable, class_names: Collection[str], folder_labels: bool | None) -> ImageTable:

@@ -10,6 +10,7 @@ from PIL import Image
 from libfs.data import images
 from libfs.data.table import ImageTable
 from libfs.extractors.decoding import MAX_PIXELS, Kind, decode, inspect_image
+from libfs.extractors.parts import Part
 
 _SHARED_SCRIPTS = ("elements.js", "picker.js", "page.js")
 
@@ -29,7 +30,9 @@ def picture_of(table: ImageTable, row: int, side: int, max_pixels: int = MAX_PIX
     """A row's content key, and its image as the backbones see it, decoded no smaller than `side`."""
     key, content = images.read(table.images[row])
     kind = inspect_image(content).kind if table.ranges else Kind.PLAIN
-    return key, decode(content, side, max_pixels, table.ranges.get(kind.name.lower()))
+    box = table.box_of(row)
+    image = decode(content, None if box else side, max_pixels, table.ranges.get(kind.name.lower()))
+    return key, Part(box).before_rendering(image)
 
 
 def as_jpeg(image: Image.Image, side: int, quality: int) -> bytes:
