@@ -55,8 +55,7 @@ def label(
         tally=shared.tally,
         **shared.settings,
     ) as page:
-        print(page.url, flush=True)
-        say(f"Label at that address. Each answer is saved in {labels} at once, so Ctrl-C loses nothing.")
+        say(f"Label at {page.url}\nEach answer is saved in {labels} at once, so Ctrl-C loses nothing.")
         if not no_browser:  # some browsers return only when they are closed
             threading.Thread(target=webbrowser.open, args=[page.url], daemon=True).start()
         show("\n".join(page.wait()))

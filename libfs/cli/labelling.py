@@ -9,6 +9,7 @@ import libfs
 from libfs.cli import options
 from libfs.cli.output import say, show
 from libfs.cli.shared import Shared, with_shared_options
+from libfs.errors import LibfsError
 
 
 def review(
@@ -35,21 +36,45 @@ def review(
 @with_shared_options
 def suggest(
     shared: Shared,
-    model_file: options.ModelFile,
-    sources: options.Sources,
+    sources: Annotated[
+        list[str], Argument(metavar="[MODEL] SOURCE...", help="A model, if you have one, then the images.")
+    ],
     count: Annotated[int, Option("--count", "-n", help="How many images to suggest.")] = 30,
     output: Annotated[Path | None, Option("--output", "-o", help="The CSV file. Default: standard output.")] = None,
+    classes: Annotated[list[str] | None, Option("--class", metavar="NAME[=DESCRIPTION]", help="A class.")] = None,
+    library: options.Library = None,
+    backbones: options.Backbones = None,
     bom: options.ByteOrderMark = False,
 ) -> None:
     """List the images most worth labelling next, as a CSV to fill in.
+
+    It works with a model, with class names, or from nothing.
 
     Example: libfs suggest species.model card07/ -n 30 -o todo.csv
     """
     from libfs.labelling.records import SUGGESTIONS
 
-    options.check_outputs([(output, SUGGESTIONS)], [model_file, *sources])
-    model = libfs.load(model_file, **shared.settings)
-    written = libfs.save_records(libfs.suggest(model, shared.read_each(sources), count), output, bom=bom)
+    options.check_outputs([(output, SUGGESTIONS)], sources)
+    model, settings = None, shared.settings
+    if _is_meant_as_model(Path(sources[0])):
+        model_file, *sources = sources
+        model, settings = libfs.load(model_file, **settings), {}
+        if not sources:
+            raise LibfsError(f"{model_file} is a model. Give the images to choose from after it.")
+    names, library_names = classes or None, options.backbone_names(library, backbones)
+    records = libfs.suggest(
+        model, shared.read_each(sources), count, class_names=names, library=library_names, **settings
+    )
+    written = libfs.save_records(records, output, bom=bom)
     shared.sum_up()
     if output:
         say(f"Wrote {written} suggestions to {output}. Fill in its `label` column, and add it to `libfs fit`.")
+
+
+def _is_meant_as_model(path: Path) -> bool:
+    """By its content. The name counts too, so that a missing or damaged model is reported as one."""
+    from libfs.model.file import MODEL_FILE
+
+    if path.is_file() and MODEL_FILE.output_kind.recognises(path):
+        return True
+    return path.suffix == ".model" and not path.is_dir()

@@ -60,6 +60,8 @@ class Finisher:
             try:
                 sort = self._requests.get(timeout=0.5)  # Windows lets no Ctrl-C into an endless wait
             except queue.Empty:
+                if self._outcome and self._outcome.done():
+                    return self._outcome.result()  # closed from another thread
                 continue
             assert self._outcome
             self.session.stop()
@@ -95,9 +97,7 @@ def finish(session: Session, outputs: Outputs, on_progress: Callable[[int], None
     if not ledger.classes:
         raise LibfsError("there are no classes yet. Add some, and label an image of each.")
     entries = {image: entry for image, entry in ledger.entries.items() if image in pool.marks}
-    by_content = {
-        (pool.marks[image], entry.place.box): entry.answer for image, entry in entries.items() if entry.answer
-    }
+    by_content = {(pool.marks[image], entry.place.box): ledger.answers[image] for image, entry in entries.items()}
     model = session.learner.final(entries, ledger.classes)
     model.save(outputs.model)
 

@@ -225,11 +225,15 @@ class Session:
         return Found(best, "" if best else self._why_nothing_is_left())
 
     def _most_useful(self, candidates: list[int], answered: list[int], guesser: Guesser | None) -> list[int]:
+        """Those with the same guess stand together, so that a wrong one catches the eye."""
         probabilities = None
         if guesser and (scored := guesser.probabilities(candidates)):
             candidates, probabilities = list(scored), np.stack(list(scored.values()))
         sketches = self.pool.sketches
-        return [candidates[i] for i in choose(sketches[candidates], sketches[answered], probabilities, ROUND_IMAGES)]
+        picks = choose(sketches[candidates], sketches[answered], probabilities, ROUND_IMAGES)
+        if probabilities is not None:
+            picks.sort(key=lambda pick: probabilities[pick].argmax())
+        return [candidates[pick] for pick in picks]
 
     def _is_open(self, images: Sequence[int]) -> bool:
         return any(image not in self.ledger.answers for image in images)

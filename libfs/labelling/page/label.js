@@ -211,7 +211,10 @@ const page = new Page({
   moved: (item) => history.replaceState({ request: page.view.request, currentId: item.id }, ""),
   completed() {
     const goesOn = !["class", "none", "skip"].includes(page.view.request.kind);
-    if (goesOn) open(ROUND);
+    if (goesOn) {
+      $("#intro").hidden = true;
+      open(ROUND);
+    }
     return goesOn;
   },
   keys: { m: openSimilar, "/": () => $("#search input").select() },

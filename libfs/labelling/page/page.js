@@ -10,6 +10,7 @@ const NONE = { status: "none", labels: [] };
 const SKIP = { status: "skip", labels: [] };
 // A guess this new may not be the one that the person has read.
 const READING_MILLISECONDS = 600;
+const MOST_CONFIRMED_UNASKED = 24; // about a screenful
 
 const answerFor = (labels) => (labels.length ? { status: "label", labels: [...labels].sort() } : NONE);
 const sameAnswer = (a, b) => a?.status === b?.status && JSON.stringify(a?.labels) === JSON.stringify(b?.labels);
@@ -347,8 +348,11 @@ class Page {
     this.confirmItems(this.targets());
   }
 
-  confirmAll(section = this.currentSection()) {
-    if (section) this.confirmItems(section.items);
+  async confirmAll(section = this.currentSection()) {
+    if (!section) return;
+    const open = section.items.filter((item) => !item.answer).length;
+    const question = { title: `Confirm ${number(open)} guesses?`, note: "Scroll through them all first.", action: "Confirm" };
+    if (open <= MOST_CONFIRMED_UNASKED || (await ask(question))) this.confirmItems(section.items);
   }
 
   typeClass() {

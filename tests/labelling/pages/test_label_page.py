@@ -1,0 +1,72 @@
+"""The live page, from no labels to a sorted folder, in headless Chromium."""
+
+import os
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+import libfs
+from tests.labelling.pages.making import answers_in, colour_of, rows_in, write_unsorted
+
+
+def current(tab):
+    tab.wait_for_selector("article.current:not(.answered)")
+    return tab.text_content("#file")
+
+
+def test_from_nothing_to_a_sorted_folder(serve, new_tab, tmp_path):
+    paths = write_unsorted(tmp_path / "unsorted", 30)
+    server = serve("unsorted")
+    tab = new_tab(server.url)
+    expect(tab.locator("#advice")).to_contain_text("Add your classes")
+    for name in ("blue", "green", "rde"):
+        tab.click("#add-class")
+        tab.keyboard.type(f"{name}\n")
+    for _ in range(12):
+        tab.keyboard.press({"blue": "1", "green": "2", "red": "3"}[colour_of(last := current(tab))])
+    expect(tab.locator("#accuracy")).to_contain_text("right on the rest")
+    assert current(tab) not in answers_in(tmp_path / "labels.csv")
+
+    tab.keyboard.press("u")  # back into the round before
+    assert current(tab) == last
+    expect(tab.locator("#summary")).to_have_text("11 of 30 images answered")
+
+    tab.locator("#classes .count").last.click()
+    tab.get_by_text("Rename or merge").click()
+    tab.keyboard.type("red\n")
+    expect(tab.locator(".heading h2")).to_contain_text("Labelled as red")
+    assert all(colour_of(name) == label for name, label in answers_in(tmp_path / "labels.csv").items())
+
+    tab.keyboard.press("m")
+    expect(tab.locator(".heading h2")).to_contain_text("More like red")
+    assert colour_of(current(tab)) == "red"
+
+    def press_finish():
+        tab.click("#finish")
+        tab.check("#sort")
+        tab.click("#start-finish")
+        expect(tab.locator("#finish-report")).to_contain_text("Wrote predictions.csv: 30 images")
+
+    server.finish_after(press_finish)
+    assert libfs.load("labels.model").classes_.tolist() == ["blue", "green", "red"]
+    assert answers_in(tmp_path / "predictions.csv") == {path.name: colour_of(path) for path in paths}
+    assert sorted(os.listdir("sorted/red")) == sorted(path.name for path in paths if colour_of(path) == "red")
+
+
+def test_an_answer_that_cannot_be_saved_says_so_and_is_saved_later(serve, new_tab, tmp_path):
+    write_unsorted(tmp_path / "unsorted", 3)
+    tab = new_tab(serve("unsorted", ["fox"]).url)
+    Path("labels.csv").write_text("path,label\na.png,fox,half an edit\n")
+    name = current(tab)
+    tab.keyboard.press("1")
+    expect(tab.locator("#problem")).to_contain_text("Not saved yet: 1 answer")
+    expect(tab.locator("#problem")).to_contain_text("labels.csv, line 2")
+    assert Path("labels.csv").read_text() == "path,label\na.png,fox,half an edit\n"
+
+    Path("labels.csv").write_text("path,label\na.png,fox\n")
+    expect(tab.locator("#saving")).to_have_text("All saved")
+    expect(tab.locator("#problem")).to_be_hidden()
+    assert [(row["path"], row["label"]) for row in rows_in("labels.csv")] == [
+        ("a.png", "fox"),
+        (f"unsorted/{name}", "fox"),
+    ]
