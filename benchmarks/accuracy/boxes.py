@@ -71,7 +71,8 @@ def main() -> None:
     for margin in arguments.margin or MARGINS:
         crops = [row_image(table, row, margin=margin) for row in range(len(table))]
         scores[f"box, margin {margin:.0%}"] = scores_on(crops)
-    rows = [[name, Estimate.of(own), f"{Estimate.of(own - scores['whole image']):+}"] for name, own in scores.items()]
+    whole = scores["whole image"]
+    rows = [[name, f"{Estimate.of(own)}", f"{Estimate.of(own - whole):+}"] for name, own in scores.items()]
     publish(["input", "balanced accuracy", "against the whole image"], rows)
 
 

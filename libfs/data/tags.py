@@ -147,7 +147,7 @@ def _split(label: Any, separator: str, source: Source) -> Any:
         return label
     if isinstance(label, tuple) and source.kind == "list":
         return _sorted([tag for tag in label if tag != NO_LABEL])
-    tags = []
+    tags: list[Any] = []
     for part in as_tuple(label):
         tags += map(clean_label, part.split(separator)) if isinstance(part, str) else [part]
     return _sorted([tag for tag in tags if tag not in (NO_LABEL, NO_TAG)])

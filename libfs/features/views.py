@@ -76,7 +76,7 @@ def _by_turns(keys: list[bytes]) -> list[bytes]:
 
 def _extracted_views(
     rows: Rows, backbones: Sequence[Backbone], settings: Settings, chosen: list[int]
-) -> dict[int, list[np.ndarray]]:
+) -> dict[int, np.ndarray]:
     """By row. One whose file has changed or gone since it was read has none."""
     owners = np.repeat(np.array(chosen, int), len(VIEWS)).tolist()
     table = replace(rows.table.take(rows.positions[owners]), views=list(VIEWS) * len(chosen), tally=silent_tally())
@@ -86,4 +86,4 @@ def _extracted_views(
             for position, key, features in zip(batch.positions.tolist(), batch.keys, batch.features):
                 if key == rows.keys[owners[position]]:
                     found[owners[position]].append(features)
-    return {row: views for row, views in found.items() if len(views) == len(VIEWS)}
+    return {row: np.stack(views) for row, views in found.items() if len(views) == len(VIEWS)}

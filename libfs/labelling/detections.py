@@ -22,6 +22,8 @@ from libfs.extractors.parts import Box
 from libfs.model import Record
 from libfs.model.predictions import rank_columns
 
+_Detections = dict[tuple[Any, ...], list[dict[str, Any]]]
+
 
 def _is_unedited(path: Path) -> bool:
     try:
@@ -101,15 +103,15 @@ def save_detections(records: Iterable[Record], detections: Any, path: str | os.P
     return total
 
 
-def _detections_by_box(document: dict[str, Any], table: ImageTable) -> dict[tuple[Any, ...], list[dict[str, Any]]]:
+def _detections_by_box(document: dict[str, Any], table: ImageTable) -> _Detections:
     """The file's detections, cleared of classifications, by the path and the box of their row in the table."""
-    twins = defaultdict(list)  # a detection that the file repeats has one row
+    twins: _Detections = defaultdict(list)  # a detection that the file repeats has one row
     twins_by_number = {}
     for number, (image, detection) in megadetector.numbered_detections(document):
         detection.pop("classifications", None)
         twins_by_number[number] = twins[image["file"], detection["category"], *detection["bbox"]]
         twins_by_number[number].append(detection)
-    by_box = defaultdict(list)
+    by_box: _Detections = defaultdict(list)
     for row, number in enumerate(table.lines.tolist()):
         by_box[os.path.abspath(table.path_of(row)), *table.box_columns(row).values()] += twins_by_number[number]
     return by_box

@@ -164,6 +164,7 @@ def test_a_detector_file_gives_its_confident_animals_and_no_labels():
         (lambda: csv_file([("a.jpg", "x", (1, 2, "", 4))]), "line 2: xmax is ''"),
         (lambda: csv_file([("a.jpg", "x", (1, 2, "inf", 4))]), "line 2: xmax is 'inf'"),
         (lambda: csv_file([("a.jpg", "x", (1, 2, '"1,250"', 4))]), "line 2: xmax is '1,250'"),
+        (lambda: csv_file([("a.jpg", "x", (1, 2, "1.250", 4))]), "line 2: xmax is '1.250'"),
         (lambda: csv_file([("a.jpg", "x", RED), ("a.jpg", "y", RED)]), "two labels"),
         (lambda: csv_file([("a.jpg", "x", (9, 9, 2, 2))]), "no box.*is empty"),
         (lambda: write("c.json", coco() | {"categories": []}), "annotation 1 has the category_id 90"),

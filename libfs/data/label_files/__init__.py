@@ -48,8 +48,8 @@ def read_sheet(sheet: Sheet, options: LabelFileOptions) -> tuple[ImageTable, dic
     left_out = Counter(sheet.left_out)
     rows = _rows_with_images(sheet, layout, left_out)
     if not rows and sheet.row_word != "line":
-        others = ", ".join(f"{kind} ({count:,})" for kind, count in left_out.most_common())
-        raise LibfsError(f"{sheet.name} has no box to classify." + (f" Left out: {others}." if others else ""))
+        kinds = ", ".join(f"{kind} ({count:,})" for kind, count in left_out.most_common())
+        raise LibfsError(f"{sheet.name} has no box to classify." + (f" Left out: {kinds}." if kinds else ""))
     if not rows:
         raise LibfsError(f"{sheet.name} lists no images below its header.")
     lines = [line for line, _ in rows]

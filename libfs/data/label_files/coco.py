@@ -50,7 +50,8 @@ def _add_rows(sheet: Sheet, document: dict[str, Any]) -> None:
         if annotation.get("iscrowd") in (1, "1"):
             sheet.left_out["boxes around crowds"] += 1
             continue
-        sheet.rows.append((number, [str(image["file_name"]), str(category["name"]), *map(str, box)]))
+        label = "" if category["name"] is None else str(category["name"])
+        sheet.rows.append((number, [str(image["file_name"]), label, *map(str, box)]))
         size = (float(image.get("width") or 0), float(image.get("height") or 0))
         if min(size) > 0:
             sheet.stated_sizes[number] = size
