@@ -62,7 +62,11 @@ def examples(page):
                 yield [command, *arguments, *FEWER.get(command, "").split()]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if any(examples(page))], ids=lambda page: page.name)
+# The examples of export.md must run without torch, so the export's own tests run them.
+RUNNABLE = [page for page in PAGES if any(examples(page)) and page.name != "export.md"]
+
+
+@pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
 def test_the_examples_run(page, project, cli, tmp_path):
     if page.name in ("datasets.md", "training.md"):
         write_base_classes(tmp_path)

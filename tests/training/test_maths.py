@@ -125,7 +125,7 @@ def test_networks_have_the_papers_outputs(name, width, channels, side):
     def shape(method):
         (start,) = networks.choose_start(name, method, [], None, None)
         with torch.device("meta"):
-            return networks.measure(networks.blank_network(start), start, 5)
+            return networks.measure(networks.starting_network(start), start, 5)
 
     assert shape("protonet").width == width
     assert shape("relation")[:2] == (channels * side**2, side)

@@ -14,6 +14,7 @@ from PIL import Image
 from safetensors.torch import load
 
 import libfs
+from libfs.cache.store import FILE_TRAITS
 from libfs.extractors.naming import describe
 from libfs.training import api, examples, loop
 from libfs.training.catalog import METHODS
@@ -105,7 +106,8 @@ def test_a_saved_model_answers_the_same_alone_or_in_a_batch(method, trained, nov
 
 def test_a_fresh_process_opens_a_model_with_a_learned_head(trained, novel, tmp_path):
     fitted(trained("feat"), novel)[0].save(tmp_path / "model")
-    code = [sys.executable, "-c", "import sys, libfs; print(libfs.load(sys.argv[1]).head)", tmp_path / "model"]
+    program = "import sys, libfs; print(libfs.heads.name_of(libfs.load(sys.argv[1]).head_))"
+    code = [sys.executable, "-c", program, tmp_path / "model"]
     assert subprocess.check_output(code, cwd=Path(__file__).parents[2], text=True).strip() == "learned"
 
 
@@ -221,7 +223,7 @@ def test_pixels_stay_out_of_the_cache_and_maml_keeps_its_way(cli, trained, base,
     maml = trained("maml")
     cli("fit", novel, "--learner", maml, "-o", "model")
     assert len(cli("predict", "model", novel).rows) == 18
-    assert not private_cache.exists()
+    assert {shard.parent.name for shard in private_cache.rglob("*.h5")} <= {FILE_TRAITS}
     two = write_stripes(private_cache.with_name("two"), [0, 90], 1)
     assert "trained for 3 classes" in cli("fit", two, "--learner", maml, "-o", "model", status=1).err
     assert "trained for 3 classes" in cli("benchmark", base, "--learner", maml, "--ways", 2, status=1).err
