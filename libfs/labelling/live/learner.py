@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -77,7 +77,7 @@ class Learner:
     def _table_of(self, entries: Mapping[int, Entry]) -> ImageTable:
         answers = {image: own.answer for image, own in sorted(entries.items()) if own.answer and own.answer.labels}
         table = self.pool.table.take(answers)
-        columns = {
+        columns: dict[str, list[Any]] = {
             "status": [answer.status for answer in answers.values()],
             "chosen": [entries[image].chosen for image in answers],
             "content": [entries[image].content for image in answers],

@@ -36,6 +36,9 @@ class _Answer(BaseModel):
     status: Status
     labels: list[str] = []
 
+    def plain(self) -> Answer:
+        return Answer(self.status, tuple(sorted(set(self.labels))))
+
 
 class _Change(BaseModel):
     id: int
@@ -139,10 +142,7 @@ def _make_app(session: Session, finisher: Finisher) -> FastAPI:
     @app.post("/sync")
     def sync(body: _Sync) -> Response:
         """The reply acknowledges the answers: they are on disk by then."""
-        answers = {
-            change.id: change.answer and Answer(change.answer.status, tuple(sorted(set(change.answer.labels))))
-            for change in body.answers
-        }
+        answers = {change.id: change.answer.plain() if change.answer else None for change in body.answers}
         refused = session.record(answers, body.classes)
         state = session.state() | {"refused": refused, "finishing": finisher.progress}
         return _reply(state | {"items": session.describe(body.shown)})
