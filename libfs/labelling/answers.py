@@ -51,6 +51,8 @@ def answer_from(label: Any, status: str, multi_label: bool) -> Answer | None:
         parts = str(label).split(TAG_SEPARATOR) if multi_label else [label]
     if labels := {clean_label(str(part)) for part in parts} - {""}:
         return Answer("label", tuple(sorted(labels)))
+    if label == ():  # as `with_tags` spells "no tag"
+        return Answer("none")
     return {"none": Answer("none"), "skip": Answer("skip")}.get(status.lower())
 
 

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple
 from libfs._support.outputs import OutputKind, check_output, first_bytes, write_bytes
 from libfs._support.progress import Progress
 from libfs.data import images
+from libfs.data.boxes import row_image
 from libfs.data.label_files import LabelFileOptions, read_label_file
 from libfs.data.table import ImageTable
 from libfs.errors import LibfsError, UnreadableImageError
 from libfs.labelling.answers import Entry, Place, as_text, entries_of, table_of
-from libfs.labelling.page import as_jpeg, picture_of, render_page
+from libfs.labelling.page import as_jpeg, render_page
 from libfs.labelling.predicted import Predicted, read_predictions
 
 # The images share this many pixels, within these bounds for each one's longer side.
@@ -154,10 +155,11 @@ def _pictures(rows: Sequence[Predicted], progress: bool | None) -> dict[Place, _
 
 def _picture(table: ImageTable, row: int, side: int) -> _Picture:
     try:
-        key, image = picture_of(table, row, side)
+        key, _ = images.read(table.images[row])
+        jpeg = as_jpeg(row_image(table, row, side), quality=70)
     except UnreadableImageError:
         return _Picture(row, None, "")
-    return _Picture(row, base64.b64encode(as_jpeg(image, side, quality=70)).decode(), images.content_mark(key))
+    return _Picture(row, base64.b64encode(jpeg).decode(), images.content_mark(key))
 
 
 def _identity(place: Place, content: str) -> dict[str, Any]:

@@ -34,6 +34,7 @@ class Quality:
     weak: frozenset[str] = frozenset()
     run: int = 0  # the number of recent labels, and
     changed: float | None = None  # the share of guesses that they changed
+    has_settled: bool = False
     _stages: list[_Stage] = field(default_factory=list)
 
     def after(self, guesser: Guesser | None, sample: Sequence[int]) -> "Quality":
@@ -51,8 +52,17 @@ class Quality:
         quality = Quality(estimate, _weak_classes(list(guesses.values())), _stages=stages)
         if before_run and (common := now.guesses.keys() & stages[0].guesses.keys()):
             quality.run = now.labels - stages[0].labels
-            quality.changed = sum(now.guesses[image] != stages[0].guesses[image] for image in common) / len(common)
+            changes = sum(now.guesses[image] != stages[0].guesses[image] for image in common)
+            quality.changed = changes / len(common)
+            quality.has_settled = changes <= max(1, _FEW_CHANGES * len(common))
         return quality
+
+    def accuracy(self, counts: Mapping[str, int]) -> dict[str, Any] | None:
+        if self.estimate is None:
+            return None
+        is_rough = min(counts.values(), default=0) < _ENOUGH_LABELS
+        figures = {name: getattr(self.estimate, name) for name in ("accuracy", "low", "high")}
+        return figures | {"isRough": is_rough}
 
     def needy(self, counts: Mapping[str, int]) -> list[str]:
         """The classes that need labels, those with fewest first."""
@@ -70,7 +80,7 @@ class Quality:
             sentences.append(f"More labels needed for {', '.join(needy[:_MOST_NAMED])}{others}.")
         if self.changed is not None:
             verdict = "Labels still help"
-            if self.changed <= _FEW_CHANGES:
+            if self.has_settled:
                 verdict = "Other labels have stopped helping" if needy else "More labels have stopped helping"
             sentences.append(f"{verdict}: the last {self.run} changed {self.changed:.0%} of the guesses.")
         return " ".join(sentences)

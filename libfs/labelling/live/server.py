@@ -14,11 +14,12 @@ from fastapi.middleware.trustedhost import TrustedHostMiddleware
 from fastapi.responses import HTMLResponse, PlainTextResponse
 from pydantic import BaseModel, Field
 
+from libfs.data.boxes import row_image
 from libfs.errors import LibfsError, UnreadableImageError
 from libfs.labelling.answers import Answer, Status
 from libfs.labelling.live.finishing import Finisher
 from libfs.labelling.live.session import MOST_LISTED, Found, Session
-from libfs.labelling.page import as_jpeg, picture_of, render_page
+from libfs.labelling.page import as_jpeg, render_page
 
 _LOOPBACK = "127.0.0.1"
 _SIDES = {"small": 400, "large": 2000}
@@ -133,10 +134,9 @@ def _make_app(session: Session, finisher: Finisher) -> FastAPI:
             raise HTTPException(404)
         with decoding:
             try:
-                _, pixels = picture_of(session.pool.table, image, _SIDES[size], session.pool.settings.max_pixels)
+                jpeg = as_jpeg(row_image(session.pool.table, image, _SIDES[size]), quality=85)
             except UnreadableImageError as error:
                 raise HTTPException(404) from error
-            jpeg = as_jpeg(pixels, _SIDES[size], quality=85)
         return Response(jpeg, media_type="image/jpeg", headers={"Cache-Control": "private, max-age=3600"})
 
     @app.post("/sync")

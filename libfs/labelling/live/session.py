@@ -139,7 +139,7 @@ class Session:
 
     def state(self) -> dict[str, Any]:
         with self._changed:
-            answers, counts, estimate = self.ledger.answers, self.ledger.counts(), self._quality.estimate
+            answers, counts = self.ledger.answers, self.ledger.counts()
             needy = set(self._quality.needy(counts))
             statuses = [answer.status for image, answer in answers.items() if image < self.own]
             unread = len(self.pool.table) - len(self.pool.tried)
@@ -151,10 +151,10 @@ class Session:
                 "none": statuses.count("none"),
                 "skipped": statuses.count("skip"),
                 "classes": [{"name": name, "count": count, "needy": name in needy} for name, count in counts.items()],
-                "estimate": estimate and {"accuracy": estimate.accuracy, "low": estimate.low, "high": estimate.high},
+                "estimate": self._quality.accuracy(counts),
                 "advice": self._quality.advice(counts),
                 "check": self._check and self._check.result(answers),
-                "canCheck": estimate is not None,
+                "canCheck": self._quality.estimate is not None,
                 "canSearch": self.pool.search is not None,
                 "isLearning": not self._has_learned(),
                 "problem": " ".join(self._problems.values()),

@@ -1,13 +1,14 @@
 """The images to label, each once, and the answers that came with them."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from libfs.data.table import NO_LABEL, ImageTable, join_tables
+from libfs.data.table import NO_LABEL, USE_TAGS, ImageTable, join_tables
+from libfs.data.tags import warn_of_joined_tags, with_tags
 from libfs.data.tally import warn
 from libfs.errors import LibfsError
 from libfs.labelling.answers import Entry, Place, entries_of, table_of
@@ -30,7 +31,9 @@ def gather(table: ImageTable, file: LabelsFile, class_names: Collection[str], fo
         if source.image_problem:
             raise LibfsError(source.image_problem)
     table = _without_false_classes(table, class_names, folder_labels)
-    entries = list(entries_of(table, file.multi_label))
+    entries = list(entries_of(with_tags(table) if file.multi_label else table, file.multi_label))
+    if not file.multi_label:
+        _check_single_labels([*entries, *file.entries])
 
     first_rows: dict[Place, int] = {}
     for row, entry in enumerate(entries):
@@ -48,6 +51,13 @@ def gather(table: ImageTable, file: LabelsFile, class_names: Collection[str], fo
     is_file = [os.path.realpath(source.name) == os.path.realpath(file.path) for source in table.sources]
     given = [entry for entry, origin in zip(entries, table.origins) if entry.answer and not is_file[origin]]
     return Material(everything, [*first_rows, *elsewhere], len(first_rows), given)
+
+
+def _check_single_labels(entries: Sequence[Entry]) -> None:
+    answers = {entry.place.path: entry.answer.labels for entry in entries if entry.answer}
+    if several := next((path for path, labels in answers.items() if len(labels) > 1), None):
+        raise LibfsError(f"{several} has the labels {list(answers[several])}. {USE_TAGS}")
+    warn_of_joined_tags(label for labels in answers.values() for label in labels)
 
 
 def _without_false_classes(table: ImageTable, class_names: Collection[str], folder_labels: bool | None) -> ImageTable:

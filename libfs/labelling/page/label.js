@@ -88,8 +88,10 @@ function paintState() {
   const { estimate, check } = state;
   $("#accuracy").replaceChildren();
   if (estimate) {
-    const range = `likely ${percent(estimate.low)} to ${percent(estimate.high)}, by its own confidence`;
-    $("#accuracy").append(element("b", {}, percent(estimate.accuracy)), "right on the rest", element("small", {}, range));
+    const [accuracy, low] = [estimate.accuracy, estimate.low].map((value) => percent(Math.min(value, 99)));
+    const range = `likely ${low} to ${percent(estimate.high)}, by its own confidence`;
+    const note = estimate.isRough ? "only a rough idea, until each class has a few labels" : range;
+    $("#accuracy").append(element("b", {}, accuracy), "right on the rest", element("small", {}, note));
   }
   $("#advice").textContent = state.advice;
   $("#check-result").textContent = check?.total

@@ -1,5 +1,6 @@
 """A labelling session and its labels file, through the server that the test starts."""
 
+import io
 import os
 import shutil
 import socket
@@ -11,6 +12,7 @@ import httpx
 import numpy as np
 import psutil
 import pytest
+from PIL import Image
 from scipy import stats
 
 import libfs
@@ -167,6 +169,22 @@ def test_subfolders_are_no_classes_where_nothing_would_be_left_to_label(serve, t
     with pytest.warns(libfs.LibfsWarning, match="are not taken as classes"):
         assert counts(serve("card", ["fox"])) == {"fox": 1}
     assert counts(serve("card", folder_labels=True)) == {"DCIM/100": 2, "DCIM/101": 2, "fox": 1}
+
+
+def test_each_box_of_a_photo_has_its_own_answer(serve, tmp_path):
+    photo = picture(size=(128, 48), colour=COLOURS["red"])
+    photo.paste(picture(colour=COLOURS["blue"]), (64, 0))
+    photo.save("both.png")
+    Path("boxes.csv").write_text("path,xmin,ymin,xmax,ymax\nboth.png,8,8,48,40\nboth.png,80,8,120,40\n")
+    with serve("boxes.csv", ["red", "blue"]) as server:
+        server.state()
+        shown = Image.open(io.BytesIO(server.http.get("picture/1", params={"token": server.token}).content))
+        assert np.mean(shown, (0, 1)).argmax() == 2
+        server.answer({0: "red", 1: "red"})
+        server.answer({1: "blue"})
+    saved = libfs.read_source(LABELS)
+    assert (saved.labels, saved.boxes) == (["red", "blue"], [(8, 8, 48, 40), (80, 8, 120, 40)])
+    assert counts(serve("boxes.csv")) == {"red": 1, "blue": 1}
 
 
 def test_search_compares_words_with_the_pooled_block(serve, unsorted, tiny, monkeypatch):
