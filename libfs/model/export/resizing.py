@@ -11,7 +11,6 @@ from libfs.model.export.graph import Operations
 # With these attributes, ONNX's Resize has Pillow's filters. They differ only in rounding and clipping.
 _AS_PILLOW = {"antialias": 1, "exclude_outside": 1, "cubic_coeff_a": -0.5}
 _MODES = {"bilinear": "linear", "bicubic": "cubic"}
-_SPATIAL_AXES = [2, 3]
 
 
 def check_resizable(backbone: Backbone) -> None:
@@ -23,7 +22,7 @@ def check_resizable(backbone: Backbone) -> None:
 
 
 def to_planes(ops: Operations, image: ir.Value) -> ir.Value:
-    """From [h, w, 3] to [1, 3, h, w], which ONNX Runtime resizes twice as fast."""
+    """From [h, w, 3] to [1, 3, h, w]."""
     return ops("Unsqueeze", ops("Transpose", image, perm=[2, 0, 1]), [0])
 
 
@@ -47,8 +46,12 @@ def render(ops: Operations, planes: ir.Value, view: View) -> ir.Value:
 
 
 def _size_of(ops: Operations, planes: ir.Value) -> ir.Value:
-    """Not by Shape's own `start`, which ONNX Runtime mishandles after a Transpose."""
-    return ops("Gather", ops("Shape", planes), _SPATIAL_AXES)
+    return ops("Shape", planes, start=2)
+
+
+def _widen(ops: Operations, planes: ir.Value, before: ir.Value, after: ir.Value) -> ir.Value:
+    """Add margins of zeros, or cut off negative ones. All axes are listed, as ONNX Runtime can misread Pad's `axes`."""
+    return ops("Pad", planes, ops("Concat", [0, 0], before, [0, 0], after, axis=0))
 
 
 def _resize(ops: Operations, planes: ir.Value, size: ir.Value, view: View) -> ir.Value:
@@ -76,9 +79,8 @@ def _pad(ops: Operations, planes: ir.Value, view: View) -> ir.Value:
     colour = np.array([round(255 * mean) for mean in view.mean], np.int32)[:, None, None]
     missing = ops("Max", ops("Sub", view.size, _size_of(ops, planes)), 0)
     before = ops("Div", missing, 2)
-    margins = ops("Concat", before, ops("Sub", missing, before), axis=0)
     offsets = ops("Sub", ops("Cast", planes, to=ir.DataType.INT32), colour)
-    padded = ops("Add", ops("Pad", offsets, margins, None, _SPATIAL_AXES), colour)
+    padded = ops("Add", _widen(ops, offsets, before, ops("Sub", missing, before)), colour)
     return ops("Cast", padded, to=ir.DataType.UINT8)
 
 
@@ -87,5 +89,4 @@ def _centre(ops: Operations, planes: ir.Value, size: ir.Value, rounds_down: bool
     spare = ops("Sub", _size_of(ops, planes), size)
     half = ops("Div", ops("Cast", spare, to=ir.DataType.DOUBLE), 2.0)
     before = ops("Cast", ops("Floor" if rounds_down else "Round", half), to=ir.DataType.INT64)
-    margins = ops("Concat", before, ops("Sub", spare, before), axis=0)
-    return ops("Pad", planes, ops("Neg", margins), None, _SPATIAL_AXES)  # negative padding crops
+    return _widen(ops, planes, ops("Neg", before), ops("Sub", before, spare))
