@@ -10,6 +10,7 @@ from PIL.ExifTags import Base as Tag
 
 from libfs.errors import UnreadableImageError
 from libfs.extractors.decoding.formats import FORMATS
+from libfs.extractors.decoding.pillow_limit import Avif, without_limit
 
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -66,7 +67,8 @@ def _factories() -> dict[str, Callable[..., Image.Image]]:
 
         pillow_heif.register_heif_opener()
     registered = {name: Image.OPEN[name][0] for name in FORMATS if name in Image.OPEN}
-    return {**registered, "GIF": _Gif, "TIFF": _Tiff}
+    registered |= {"JPEG": without_limit(registered["JPEG"]), "GIF": _Gif, "TIFF": without_limit(_Tiff)}
+    return registered | {"AVIF": Avif} if "AVIF" in registered else registered
 
 
 def load(image: Image.Image) -> None:
