@@ -5,8 +5,8 @@
 It takes a quarter of an hour on one core, so its scores are kept in `reference.json`.
 """
 
+import argparse
 import json
-import sys
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -28,8 +28,11 @@ def tasks(labels: Any) -> list[dict[str, int]]:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="+")
+    folders = parser.parse_args().folders
     stored: dict[str, list[dict[str, Any]]] = json.loads(SCORES.read_text()) if SCORES.exists() else {}
-    for folder in sys.argv[1:]:
+    for folder in folders:
         data, head = features_of(held_out(folder), FIVE_CNNS), libfs.heads.make("mlp", exact=True)
         results = [libfs.benchmark(data, head=head, **task)[0] for task in tasks(data.labels)]
         stored[data.name] = [{"protocol": r.protocol, "scores": r.scores.round(4).tolist()} for r in results]
