@@ -149,7 +149,8 @@ def _describe(
 def _priority(key: bytes, doubt: float) -> float:
     """The highest priorities are a sample in which doubtful images are likelier (Efraimidis and Spirakis, 2006).
 
-    The content key is the random number, so the order of the images does not matter.
+    The content key is the random number, so the order of the images does not matter. Its end differs between the
+    boxes of an image too.
     """
-    uniform = (int.from_bytes(key[:6]) + 0.5) / 2**48
+    uniform = (int.from_bytes(key[-6:]) + 0.5) / 2**48
     return doubt / -math.log(uniform)
