@@ -25,11 +25,13 @@ def predict(
     model_file: options.ModelFile,
     sources: options.Sources,
     output: Annotated[
-        Path | None, Option("--output", "-o", help="A .csv or .jsonl file. Default: standard output.")
+        Path | None,
+        Option("--output", "-o", help="A .csv or .jsonl file, or .json for MegaDetector. Default: standard output."),
     ] = None,
     unknown: Annotated[bool, Option("--unknown", help="Leave the label empty for unfamiliar images.")] = False,
     copy_to: Annotated[Path | None, Option(metavar="DIR", help="Copy the images into a folder per class.")] = None,
     link_to: Annotated[Path | None, Option(metavar="DIR", help="Link the images into a folder per class.")] = None,
+    tiles: Annotated[int | None, Option(metavar="PIXELS", help="Classify each image as a grid of boxes.")] = None,
     unknown_loss: options.UnknownLoss = None,
     transductive: options.Transductive = False,
     top_k: Annotated[int, Option(min=1, help="How many of the likeliest classes to list.", rich_help_panel=RARE)] = 2,
@@ -45,13 +47,15 @@ def predict(
 
     Example: libfs predict species.model card07/ --unknown -o out.csv
     """
+    from libfs.labelling.detections import CLASSIFIED_DETECTIONS, is_detector_file
     from libfs.labelling.records import PREDICTIONS
 
-    options.check_outputs([(output, PREDICTIONS)], [model_file, *sources])
+    table = libfs.read_source(shared.read_each(sources))
+    writes_back = is_detector_file(table) and str(output).lower().endswith(".json") and not (jsonl or tiles)
+    options.check_outputs([(output, CLASSIFIED_DETECTIONS if writes_back else PREDICTIONS)], [model_file, *sources])
     model = _load_model(model_file, shared, transductive)
     rejection = unknown if unknown_loss is None else unknown_loss
-    tables = shared.read_each(sources)
-    records = model.classify(tables, unknown=rejection, top_k=top_k, all_probabilities=all_probabilities)
+    records = model.classify(table, unknown=rejection, top_k=top_k, all_probabilities=all_probabilities, tiles=tiles)
     for folder, link in ((copy_to, False), (link_to, True)):
         if folder:
             from libfs.labelling.sorting import check_sorting_folder, sorting
@@ -59,7 +63,10 @@ def predict(
             check_sorting_folder(folder, sources)
             records = sorting(records, folder, link=link)
     counts: Counter[Any] = Counter()
-    total = libfs.save_records(_counting(records, counts), output, jsonl=jsonl, bom=bom)
+    if output and writes_back:
+        total = libfs.save_detections(_counting(records, counts), table, output)
+    else:
+        total = libfs.save_records(_counting(records, counts), output, jsonl=jsonl, bom=bom)
     shared.sum_up()
     if rejection:
         say(f"Unknown: {counts[None]:,} of {total:,} images.")

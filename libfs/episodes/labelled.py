@@ -13,6 +13,7 @@ from torch import Tensor
 from libfs.blocks import Block, check_blocks
 from libfs.data import in_memory
 from libfs.data.folders import has_image_extension
+from libfs.data.images import image_part_of
 from libfs.data.inputs import read_source
 from libfs.data.table import ImageTable
 from libfs.data.tally import Tally, warn
@@ -106,6 +107,8 @@ def gather(
         warn_if_seen(backbone.name, marks_in([backbone]), rows.keys)
     if copies := len(rows.keys) - len(set(rows.keys)):
         warn(f"{table.name}: {copies:,} images are exact copies of others, and may be both support and query.")
+    if siblings := len(set(rows.keys)) - len(set(map(image_part_of, rows.keys))):
+        warn(f"{table.name}: {siblings:,} boxes share their image with others, which may flatter the scores.")
     origin = {
         "source": table.name,
         "backbones": {backbone.name: backbone.identity for backbone in backbones},

@@ -16,6 +16,7 @@ from libfs import heads
 from libfs.data.inputs import read_source
 from libfs.data.labels import with_groups
 from libfs.data.table import ImageTable
+from libfs.data.tags import warn_of_joined_tags
 from libfs.data.tally import Tally
 from libfs.errors import LibfsError
 from libfs.extractors.backbone import Backbone, blocks_of
@@ -23,6 +24,7 @@ from libfs.extractors.naming import BackboneNames
 from libfs.features.planning import choose_backbones, with_latest_labels, with_model_ranges, with_ranges
 from libfs.features.rows import Rows, load_rows, stream_rows
 from libfs.features.settings import Settings, connected
+from libfs.features.tiles import stream_tiles
 from libfs.features.transformer import ImageEstimator
 from libfs.heads import Ensemble, Head
 from libfs.heads.calibration import inseparable_units
@@ -129,6 +131,7 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
                 raise LibfsError(f"got {len(table):,} images but {len(groups):,} groups.")
             table = replace(table, groups=list(groups))
         table = table.labelled()
+        warn_of_joined_tags(table.labels)
         backbones, head = self._unfitted(table)
         with connected(self.settings) as settings:
             table, changes = with_latest_labels(table, settings)
@@ -229,6 +232,7 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         unknown: bool | float = False,
         top_k: int = 2,
         all_probabilities: bool = False,
+        tiles: int | None = None,
         tally: Tally | None = None,
     ) -> Iterator[Record]:
         """Stream the rows of `libfs predict`, in bounded memory.
@@ -244,6 +248,8 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
             How many of the likeliest classes to list.
         all_probabilities : bool, default False
             Adds a key ``p:CLASS`` for each class.
+        tiles : int, optional
+            Classifies each image as a grid of square boxes, with sides of this many pixels.
         tally : Tally, optional
             Skips and counts unreadable images, which otherwise raise `UnreadableImageError`.
 
@@ -263,7 +269,7 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         loss = None if unknown is False else UNKNOWN_LOSS if unknown is True else unknown
         if loss is not None and any(backbone.is_pixels for backbone in self.backbones_):
             raise LibfsError("this learner has no fixed features by which to tell unknown images. Use another model.")
-        answers = with_nearest(self.examples_, self._scored(read_source(sources, tally=tally)))
+        answers = with_nearest(self.examples_, self._scored(read_source(sources, tally=tally), tiles))
         classes = self.classes_.tolist()
         return records(classes, self.examples_, answers, unknown=loss, top_k=top_k, all_probabilities=all_probabilities)
 
@@ -336,14 +342,17 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         check_is_fitted(self)
         return replace(read_source(images), tally=None)
 
-    def _rows(self, table: ImageTable) -> Iterator[Rows]:
+    def _rows(self, table: ImageTable, tiles: int | None = None) -> Iterator[Rows]:
         settings = self.settings
-        return stream_rows(with_model_ranges(table, settings, self.ranges_), self.backbones_, settings)
+        table = with_model_ranges(table, settings, self.ranges_)
+        if tiles is None:
+            return stream_rows(table, self.backbones_, settings)
+        return stream_tiles(table, tiles, self.backbones_, settings)
 
-    def _scored(self, table: ImageTable) -> Iterator[tuple[Rows, np.ndarray]]:
+    def _scored(self, table: ImageTable, tiles: int | None = None) -> Iterator[tuple[Rows, np.ndarray]]:
         if not _has_probabilities(self):
             raise LibfsError(f"{type(self.head_).__name__} gives no probabilities. Use `predict`, or another head.")
-        return probabilities_for(self.head_, self._rows(table))
+        return probabilities_for(self.head_, self._rows(table, tiles))
 
 
 def load(path: str | os.PathLike[str], **settings: Any) -> FewShotClassifier:

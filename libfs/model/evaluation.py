@@ -9,13 +9,14 @@ from sklearn.base import clone
 from torch import Tensor
 from torch.nn import functional as F
 
+from libfs.data.images import image_part_of
 from libfs.data.inputs import read_source
 from libfs.data.labels import with_groups
 from libfs.data.table import ImageTable
 from libfs.data.tally import Tally
 from libfs.errors import LibfsError
 from libfs.features.planning import with_latest_labels, with_model_ranges
-from libfs.features.rows import load_rows
+from libfs.features.rows import Rows, load_rows
 from libfs.heads.calibration import assign_folds, cross_validate, inseparable_units
 from libfs.heads.estimator import check_class_count
 from libfs.model.classifier import FewShotClassifier, fit_head
@@ -86,14 +87,15 @@ def _test(model: FewShotClassifier, table: ImageTable) -> Evaluation:
     notes = []
     if strangers:
         notes.append(f"The model does not know these labels, so their images count as wrong: {', '.join(strangers)}.")
-    if trained := sum(key in model.examples_.key_set for key in keys):
+    trained_on = set(map(image_part_of, model.examples_.key_set))  # another box of such an image flatters too
+    if trained := sum(image_part_of(key) in trained_on for key in keys):
         notes.append(
             f"{trained:,} of these {len(keys):,} images were also training images, which flatters the scores. "
             f"Use --cv, or other images."
         )
     numbers = {name: number for number, name in enumerate(known + strangers)}
     truth = np.array([numbers[label] for label in tested.labels])
-    units = inseparable_units(keys, tested.groups)
+    units = inseparable_units(keys, Rows(table, np.array(positions), keys, np.empty(0)).groups)
     return Evaluation(known + strangers, truth, np.concatenate(predicted), np.concatenate(confidence), units, notes)
 
 

@@ -42,7 +42,7 @@ class FitSummary:
     ) -> "FitSummary":
         names = [str(name) for name in head.classes_]
         copies: dict[bytes, list[tuple[str, str]]] = {}
-        for key, path, label in zip(rows.keys, rows.paths, labels):
+        for key, path, label in zip(rows.keys, rows.names, labels):
             copies.setdefault(key, []).append((path, names[label]))
         held_out, suspects = None, []
         probabilities = getattr(head, "held_out_", None)
@@ -51,7 +51,7 @@ class FitSummary:
             held_out = Evaluation(names, labels[known], best, confidence, units[known])
             odd = (confidence > 0.5) & (confidence > _SUSPECT_ODDS * probabilities[known, labels[known]])
             suspects = [
-                Suspect(rows.paths[row], names[labels[row]], names[guess], float(sure))
+                Suspect(rows.names[row], names[labels[row]], names[guess], float(sure))
                 for row, guess, sure in zip(known[odd], best[odd], confidence[odd])
             ]
         return cls(

@@ -283,3 +283,11 @@ def test_tiles_cover_each_image_and_equal_their_regions(tiny, decodings, monkeyp
     assert (boxes, tally.skipped, len(decodings)) == ([*grid, (0, 0, 30, 20)], ["gone.jpg"], 2)
     expected = libfs.FeatureExtractor(tiny[:1]).transform([Region("images/b.jpg", box) for box in grid])
     assert np.array_equal(batches[0].features, expected)
+
+
+def test_the_commands_take_boxes_tiles_and_detector_files(cli, tiny):
+    cli("fit", csv_file(), "-o", "m", "--backbone", tiny[0])
+    rows = cli("predict", "m", "images/a.jpg", "--tiles", 100).rows
+    assert [(row["xmin"], row["xmax"]) for row in rows] == [("0", "100"), ("100", "200")]
+    cli("predict", "m", write("found.json", megadetector()), "-o", "out.json")
+    assert sorted(json.loads(Path("out.json").read_text())["classification_categories"].values()) == ["blue", "red"]
