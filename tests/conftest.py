@@ -1,11 +1,14 @@
 import csv
 import io
+import os
 from typing import NamedTuple
 
 import pytest
 
 from libfs.cli import main
 from tests.making import random_weights, write_classes
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtime
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 from libfs import __version__
-from libfs.cli import benchmark, compare, demo, fit, label, labelling, listings, predict, train
+from libfs.cli import benchmark, compare, demo, export, fit, label, labelling, listings, predict, train
 from libfs.cli.output import say
 from libfs.cli.shared import GroupedCommand
 from libfs.errors import LibfsError, LibfsWarning
@@ -35,6 +35,7 @@ for command in (
     fit.fit,
     predict.predict,
     predict.evaluate,
+    export.export,
     label.label,
     labelling.review,
     labelling.suggest,

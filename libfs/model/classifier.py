@@ -310,6 +310,31 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         check_is_fitted(self)
         write_model(path, FittedParts(self.head_, self.backbones_, self.examples_, self.ranges_))
 
+    def export(self, path: str | os.PathLike[str], *, int8: bool = False, unknown: bool | float = True) -> None:
+        """Write the model as one ONNX file, which runs without torch. This needs the `onnx` extra.
+
+        The file takes `image`, uint8 [height, width, 3], and gives `probabilities` and `unknown`. Its metadata lists
+        the `classes` as JSON.
+
+        Parameters
+        ----------
+        path : path
+            The file to write. It may replace an earlier exported model, and nothing else.
+        int8 : bool, default False
+            Runs the transformers' large products in 8-bit integers, for a smaller and faster file.
+        unknown : bool or float, default True
+            As for `classify`. With False the output `unknown` is never true, and the file holds no features of the
+            labelled images.
+
+        Examples
+        --------
+        >>> libfs.FewShotClassifier().fit("labelled/").export("colours.onnx")
+        """
+        from libfs.model.export import export_model
+
+        check_is_fitted(self)
+        export_model(self, path, int8=int8, unknown=unknown)
+
     def _unfitted(self, table: ImageTable) -> tuple[tuple[Backbone, ...], Any]:
         """The backbones and a fresh head. Whatever can be refused is refused here, before the extraction."""
         ways = _check_training_size(table.labels)
