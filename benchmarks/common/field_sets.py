@@ -3,8 +3,6 @@
 import hashlib
 from pathlib import Path
 
-import numpy as np
-
 import libfs
 
 FIELD_SETS = ("trashnet", "neu-steel", "seedlings", "rsscn7", "elpv", "plankton", "flowers17", "grocery")
@@ -17,9 +15,9 @@ def sample_of(folder, name, per_class=IMAGES_PER_CLASS):
     """Paths and labels, class by class. Classes are evenly spaced, and images come in the order of their digests."""
     table = libfs.read_source(Path(folder) / name)
     classes = sorted(set(table.labels))
-    taken = np.linspace(0, len(classes) - 1, _CLASSES_TAKEN.get(name, len(classes))).round().astype(int)
+    count = _CLASSES_TAKEN.get(name, len(classes))
     paths, labels = [], []
-    for label in (classes[position] for position in taken):
+    for label in classes[:: len(classes) // count][:count]:
         members = [path for path, its_label in zip(table.images, table.labels) if its_label == label]
         by_digest = {hashlib.sha256(Path(path).read_bytes()).digest(): path for path in members}
         chosen = [by_digest[digest] for digest in sorted(by_digest)[:per_class]]

@@ -22,31 +22,46 @@ def gram(rows: Tensor) -> Tensor:
 
 
 def solve_positive(system: Tensor, targets: Tensor) -> Tensor:
-    """system⁻¹ targets [..., n, c], by Cholesky's L Lᵀ. Raises `LinAlgError` unless `system` is positive definite."""
-    if not _is_large(system, 2 * TILE):
-        return torch.cholesky_solve(targets, torch.linalg.cholesky(system))
-    parts = _parts(system, TILE)
-    factor: list[list[Tensor]] = []  # L's tiles, row by row
+    """system⁻¹ targets [..., n, c]. Raises `LinAlgError` unless `system` is positive definite."""
+    return Cholesky(system).solve(targets)
 
-    def forward(rows: Tensor) -> list[Tensor]:
-        """The tiles of rows L⁻ᵀ, as far as L is known."""
+
+class Cholesky:
+    """The factor L of positive definite systems L Lᵀ [..., n, n]. Any other raises `LinAlgError`."""
+
+    def __init__(self, system: Tensor) -> None:
+        self.size, self.dtype = system.shape[-1], system.dtype
+        self.is_tiled = _is_large(system, 2 * TILE)
+        self.parts = _parts(system, TILE) if self.is_tiled else [slice(0, self.size)]
+        self.tiles: list[list[Tensor]] = []  # row by row, up to the diagonal
+        for part in self.parts:
+            left = self._forward(system[..., part, :])
+            diagonal = torch.linalg.cholesky(_minus_products(system[..., part, part], left, left))
+            self.tiles.append([*left, diagonal])
+
+    def solve(self, targets: Tensor) -> Tensor:
+        """system⁻¹ targets [..., n, c]."""
+        if not self.is_tiled:
+            return torch.cholesky_solve(targets, self.tiles[0][0])
+        answer = self._forward(targets.mT)
+        for i in reversed(range(len(self.parts))):
+            below_diagonal = [tiles[i].mT for tiles in self.tiles[i + 1 :]]
+            rest = _minus_products(answer[i], answer[i + 1 :], below_diagonal)
+            answer[i] = torch.linalg.solve_triangular(self.tiles[i][i], rest, upper=False, left=False).contiguous()
+        return torch.cat(answer, 1).mT
+
+    def whiten(self, rows: Tensor, zero_before: int = 0) -> Tensor:
+        """Rows [..., m, n] whose inner products are rows system⁻¹ rowsᵀ. Leading zero columns may be left out."""
+        return torch.cat(self._forward(rows, zero_before // TILE if self.is_tiled else 0), -1)
+
+    def _forward(self, rows: Tensor, first: int = 0) -> list[Tensor]:
+        """The tiles of rows L⁻ᵀ from the `first` on, as far as L is known."""
         solved: list[Tensor] = []
-        for part, tiles in zip(parts, factor):
-            *left, diagonal = tiles
-            rest = _minus_products(rows[:, part], solved, left)
+        for part, tiles in zip(self.parts[first:], self.tiles[first:]):
+            *left, diagonal = tiles[first:]
+            rest = _minus_products(rows[..., part], solved, left)
             solved.append(torch.linalg.solve_triangular(diagonal.mT, rest, upper=True, left=False).contiguous())
         return solved
-
-    for part in parts:
-        left = forward(system[part])
-        diagonal = torch.linalg.cholesky(_minus_products(system[part, part], left, left))
-        factor.append([*left, diagonal])
-    answer = forward(targets.mT)
-    for i in reversed(range(len(parts))):
-        below_diagonal = [tiles[i].mT for tiles in factor[i + 1 :]]
-        rest = _minus_products(answer[i], answer[i + 1 :], below_diagonal)
-        answer[i] = torch.linalg.solve_triangular(factor[i][i], rest, upper=False, left=False).contiguous()
-    return torch.cat(answer, 1).mT
 
 
 def _is_large(matrix: Tensor, size: int) -> bool:

@@ -8,7 +8,7 @@ from torch import Tensor
 from libfs.errors import LibfsError
 from libfs.heads.estimator import Head
 from libfs.heads.geometry import TINY, Linear, linear_logits, row_weights
-from libfs.heads.large_matrices import gram, solve_positive
+from libfs.heads.large_matrices import Cholesky, gram
 from libfs.heads.parameters import Positive
 
 # Larger systems are factorised in the features' own precision, which halves their memory and time.
@@ -45,10 +45,16 @@ def solve(rows: Tensor, targets: Tensor, penalties: Tensor) -> Tensor:
 
 def solve_system(products: Tensor, penalties: Tensor, targets: Tensor) -> Tensor:
     """(products + diag(penalties))⁻¹ targets. `products` is overwritten."""
+    factor = factorise(products, penalties)
+    return factor.solve(targets.to(factor.dtype)).to(products.dtype)
+
+
+def factorise(products: Tensor, penalties: Tensor) -> Cholesky:
+    """Of products + diag(penalties). `products` is overwritten."""
     system = _widened(products)
     system.diagonal(dim1=-2, dim2=-1).add_(penalties)
     try:
-        return solve_positive(system, targets.to(system)).to(products.dtype)
+        return Cholesky(system)
     except torch.linalg.LinAlgError as error:
         raise LibfsError("the ridge penalty is too small for these features. Raise alpha.") from error
 
