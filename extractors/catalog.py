@@ -123,10 +123,27 @@ _DENSENET = _member(
     _mean(4, 1024, weight=0.03, spread=0.33, nonnegative=True),
 )
 
+_SIGLIP_AT_224 = _member(
+    "siglip2-base",
+    224,
+    _pooled(768, weight=0.30, spread=0.42),
+    _mean(12, 768, weight=0.42, spread=0.42, attended=True),
+    _covariance(12, 64, weight=0.06, spread=0.11, attended=True),
+    _covariance(9, 64, weight=0.20, spread=0.115, attended=True),
+    _mean(9, 768, weight=0.16, spread=0.42),
+    interpolation="bilinear",
+)
+
+
+def _in_int8(transformer: Backbone) -> Backbone:
+    return replace(transformer, allows_int8=True)
+
+
 LIBRARIES: dict[str, tuple[Backbone, ...]] = {
-    "default": (_dinov2_at_280("dinov2-small"), _RESNET, _DENSENET),
-    "fast": (_DINOV2_AT_140, _RESNET),
-    "large": (_dinov2_at_280("dinov2-base"), _RESNET, _DENSENET),
+    "default": (_in_int8(_SIGLIP_AT_224), _in_int8(_dinov2_at_280("dinov2-small")), _RESNET, _DENSENET),
+    "small": (_dinov2_at_280("dinov2-small"), _RESNET, _DENSENET),
+    "fast": (_in_int8(_DINOV2_AT_140), _RESNET),
+    "large": (_in_int8(_SIGLIP_AT_224), _in_int8(_dinov2_at_280("dinov2-base")), _RESNET, _DENSENET),
     "paper": _PAPER,
     "bit": _BIT,
 }

@@ -24,3 +24,10 @@ def sample_of(folder, name, per_class=IMAGES_PER_CLASS):
         paths += chosen
         labels += [label] * len(chosen)
     return paths, labels
+
+
+def features_of(folder, name, library="default", **settings):
+    """Features [n, d], labels and blocks of a set's sample. Give `cache=` to keep them between runs."""
+    paths, labels = sample_of(folder, name)
+    extractor = libfs.FeatureExtractor(library, **settings)
+    return extractor.transform(paths), labels, extractor.blocks

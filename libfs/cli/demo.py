@@ -20,7 +20,7 @@ def demo(shared: Shared, library: options.Library = None, backbones: options.Bac
     by_digit = np.stack([random.permutation(np.flatnonzero(digits.target == digit))[:_CHOSEN] for digit in range(10)])
     labelled, unseen = by_digit[:, :_SHOTS].ravel(), by_digit[:, _SHOTS:].ravel()
     show(f"Learning 10 handwritten digits from {_SHOTS} images each, then classifying {len(unseen)} others.")
-    model = libfs.FewShotClassifier(options.backbone_names(library, backbones) or "default", **shared.settings)
+    model = libfs.FewShotClassifier(options.backbone_names(library, backbones) or "small", **shared.settings)
     accuracy = model.fit(images[labelled], digits.target[labelled]).score(images[unseen], digits.target[unseen])
     show(f"Accuracy: {accuracy:.1%}")
     show("\nOn your own images:\n  libfs fit labelled/ -o my.model\n  libfs predict my.model unsorted/ -o out.csv")
