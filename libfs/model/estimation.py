@@ -2,14 +2,27 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
-from scipy.special import expit, logit
 
+from libfs._support.tables import Table
+from libfs.data.inputs import read_source
+from libfs.data.tally import Tally
+from libfs.errors import LibfsError
+from libfs.features.rows import Rows
 from libfs.model.metrics import Share
+
+if TYPE_CHECKING:
+    from libfs.model.classifier import FewShotClassifier
+
+# Calibration is itself uncertain. After n labels it is as good as checking about 1 / (1 / most + cost / n) images.
+_MOST_EVIDENCE, _COST_IN_LABELS = 100, 1.2
+# With fewer labels per class than this, the estimate is rough.
+_ENOUGH_LABELS = 3
+_LISTED_CLASSES = 20
 
 
 class Count(NamedTuple):
@@ -20,9 +33,21 @@ class Count(NamedTuple):
     high: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class AccuracyEstimate:
-    """`accuracy`, `low` and `high` are in percent. `counts` has a `Count` for each class."""
+    """What `libfs.estimate` returns.
+
+    Attributes
+    ----------
+    accuracy, low, high : float
+        The expected accuracy and its 95% interval, in percent.
+    counts : dict
+        For each class, the expected number of images (`value`) and its 95% interval (`low`, `high`).
+    images : int
+        How many images these figures are about.
+    notes : list of str
+        What the figures rest on.
+    """
 
     accuracy: float
     low: float
@@ -31,24 +56,65 @@ class AccuracyEstimate:
     images: int
     notes: list[str]
 
+    def __repr__(self) -> str:
+        largest = sorted(self.counts.items(), key=lambda item: -item[1].value)[:_LISTED_CLASSES]
+        rows = [[name, f"{value:,.0f}", f"{low:,.0f} to {high:,.0f}"] for name, (value, low, high) in largest]
+        lines = [Table(["class", "expected images", "95% interval"], rows).to_text()]
+        if len(self.counts) > len(largest):
+            lines.append(f"and {len(self.counts) - len(largest):,} smaller classes")
+        lines.append(f"Expected accuracy on {self.images:,} images: {Share(self.accuracy, self.low, self.high)}")
+        return "\n".join([*lines, *self.notes])
+
+
+def estimate(model: "FewShotClassifier", sources: Any, *, tally: Tally | None = None) -> AccuracyEstimate:
+    """Estimate a model's accuracy on unlabelled images, and how many of them each class has.
+
+    The figures come from the model's calibrated confidence, and their intervals allow for errors in that calibration.
+    Unlike cross-validation, they hold when the labelled images were picked for being hard. They assume that every
+    image is of one of the model's classes. For a guarantee, label a random sample and use `libfs.evaluate`.
+
+    Parameters
+    ----------
+    model : FewShotClassifier
+        A fitted model.
+    sources
+        The images, in any form that `libfs.read_source` takes. Those that the model was fitted on are left out, and
+        any labels are ignored. Any number takes bounded memory.
+    tally : Tally, optional
+        Skips and counts unreadable images, which otherwise raise `UnreadableImageError`.
+
+    Returns
+    -------
+    AccuracyEstimate
+        Print it, or read `accuracy`, `low` and `high` in percent, and `counts`.
+
+    Examples
+    --------
+    >>> model = libfs.FewShotClassifier().fit("labelled/")
+    >>> found = libfs.estimate(model, "unsorted/")
+    >>> found.low < found.accuracy <= found.high
+    True
+    >>> round(found.counts["red"].value)
+    1
+    """
+    running = RunningEstimate(model)
+    if running.obstacle:
+        raise LibfsError(running.obstacle)
+    for rows, probabilities in model._scored(read_source(sources, tally=tally)):
+        running.add(rows, probabilities)
+    if (found := running.result()) is None:
+        raise LibfsError("there is no image here that the model was not fitted on, so there is nothing to estimate.")
+    return found
+
 
 def estimate_from(probabilities: np.ndarray, classes: Sequence[Any], labelled: ArrayLike) -> AccuracyEstimate:
-    """The estimate for probabilities [n, classes] of at least one unlabelled image.
+    """The estimate for the probabilities [n, classes] of at least one unlabelled image.
 
     `labelled` is how many labelled images of each class the model learned from.
     """
-    images, labels = len(probabilities), int(np.sum(labelled))
-    deviation = np.sqrt(0.1 + 6 / (labels + 4))
-
-    def bounds(share: float) -> tuple[float, float, float]:
-        centre = logit(np.clip(share, 1e-3, 1 - 1e-3))
-        return share, min(share, expit(centre - 1.96 * deviation)), max(share, expit(centre + 1.96 * deviation))
-
-    accuracy, low, high = (100 * float(share) for share in bounds(probabilities.max(1).mean()))
-    shares = zip(classes, probabilities.mean(0))
-    counts = {name: Count(*(images * float(bound) for bound in bounds(share))) for name, share in shares}
-    notes = [] if labels else ["This rests on the class names alone."]
-    return AccuracyEstimate(accuracy, low, high, counts, images, notes)
+    totals = _Totals(len(classes))
+    totals.add(probabilities)
+    return totals.estimate(classes, np.asarray(labelled))
 
 
 def exact_interval(right: int, total: int) -> Share:
@@ -58,3 +124,69 @@ def exact_interval(right: int, total: int) -> Share:
     """
     interval = stats.binomtest(right, total).proportion_ci(method="exact")
     return Share(100 * right / total, 100 * float(interval.low), 100 * float(interval.high))
+
+
+class RunningEstimate:
+    """An estimate that is built up batch by batch, as a model answers."""
+
+    def __init__(self, model: "FewShotClassifier") -> None:
+        self._model = model
+        self._totals = _Totals(len(model.classes_))
+
+    @property
+    def obstacle(self) -> str:
+        """Why this model's confidence says nothing of its accuracy, if that is so."""
+        if not getattr(self._model.head_, "calibrate", False):
+            return "this model's confidence is not calibrated, so its accuracy cannot be estimated without labels."
+        return ""
+
+    def add(self, rows: Rows, probabilities: np.ndarray) -> None:
+        is_new = [key not in self._model.examples_.key_set for key in rows.keys]
+        self._totals.add(probabilities[is_new])
+
+    def result(self) -> AccuracyEstimate | None:
+        """None if there is an obstacle, or no image that is new to the model."""
+        if self.obstacle or not self._totals.images:
+            return None
+        classes = self._model.classes_.tolist()
+        return self._totals.estimate(classes, np.bincount(self._model.examples_.labels, minlength=len(classes)))
+
+
+class _Totals:
+    """Sums over images, from which every figure follows."""
+
+    def __init__(self, classes: int) -> None:
+        self.images = 0
+        self.right = 0.0
+        self.given = np.zeros(classes)  # the images given each class,
+        self.rightly_given = np.zeros(classes)  # how many of those are expected to be of it,
+        self.expected = np.zeros(classes)  # and how many of all images are
+
+    def add(self, probabilities: np.ndarray) -> None:
+        best, confidence = probabilities.argmax(1), probabilities.max(1)
+        self.images += len(probabilities)
+        self.right += float(confidence.sum())
+        self.given += np.bincount(best, minlength=len(self.given))
+        self.rightly_given += np.bincount(best, confidence, len(self.given))
+        self.expected += probabilities.sum(0)
+
+    def estimate(self, classes: Sequence[Any], labelled: np.ndarray) -> AccuracyEstimate:
+        share = self.right / self.images
+        low, high = _bounds(share, self.images, labelled.sum())
+        counts = {name: Count(float(value), float(value), float(value)) for name, value in zip(classes, self.expected)}
+        return AccuracyEstimate(100 * share, 100 * float(low), 100 * float(high), counts, self.images, _notes(labelled))
+
+
+def _bounds(share: Any, images: Any, labels: Any) -> tuple[Any, Any]:
+    size = 1 / (1 / np.maximum(images, 1) + 1 / _MOST_EVIDENCE + _COST_IN_LABELS / (labels + 1))
+    low, high = stats.beta.ppf([0.025, 0.975], share * size + 0.5, (1 - share) * size + 0.5)
+    return np.minimum(low, share), np.maximum(high, share)
+
+
+def _notes(labelled: np.ndarray) -> list[str]:
+    notes = ["This assumes that every image is of one of the model's classes."]
+    if not labelled.any():
+        notes.append("It rests on the class names alone, and may be far off. Label a few images of each class.")
+    elif np.median(labelled) < _ENOUGH_LABELS:
+        notes.append(f"It is rough until the classes have {_ENOUGH_LABELS} labels each.")
+    return notes
