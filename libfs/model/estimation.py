@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 # Calibration is itself uncertain. After n labels it is as good as checking about 1 / (1 / most + cost / n) images.
 _MOST_EVIDENCE, _COST_IN_LABELS = 100, 1.2
+# For the counts: how far a class's log odds may be off, and how much of a class one label may leave unseen.
+_CLASS_BIAS, _UNSEEN_SHARE = 2.0, 0.3
 # With fewer labels per class than this, the estimate is rough.
 _ENOUGH_LABELS = 3
 _LISTED_CLASSES = 20
@@ -158,29 +160,33 @@ class _Totals:
     def __init__(self, classes: int) -> None:
         self.images = 0
         self.right = 0.0
-        self.given = np.zeros(classes)  # the images given each class,
-        self.rightly_given = np.zeros(classes)  # how many of those are expected to be of it,
-        self.expected = np.zeros(classes)  # and how many of all images are
+        self.counts = np.zeros(classes)
+        # The variance of each count, and also how fast it moves with a bias in that class's log odds.
+        self.doubts = np.zeros(classes)
 
     def add(self, probabilities: np.ndarray) -> None:
-        best, confidence = probabilities.argmax(1), probabilities.max(1)
         self.images += len(probabilities)
-        self.right += float(confidence.sum())
-        self.given += np.bincount(best, minlength=len(self.given))
-        self.rightly_given += np.bincount(best, confidence, len(self.given))
-        self.expected += probabilities.sum(0)
+        self.right += float(probabilities.max(1).sum())
+        self.counts += probabilities.sum(0)
+        self.doubts += (probabilities * (1 - probabilities)).sum(0)
 
     def estimate(self, classes: Sequence[Any], labelled: np.ndarray) -> AccuracyEstimate:
-        share = self.right / self.images
-        low, high = _bounds(share, self.images, labelled.sum())
-        counts = {name: Count(float(value), float(value), float(value)) for name, value in zip(classes, self.expected)}
-        return AccuracyEstimate(100 * share, 100 * float(low), 100 * float(high), counts, self.images, _notes(labelled))
+        counts = dict(zip(classes, self._counts(labelled)))
+        return AccuracyEstimate(*self._accuracy(int(labelled.sum())), counts, self.images, _notes(labelled))
 
+    def _accuracy(self, labels: int) -> Share:
+        """Jeffreys' interval, as if the share had been found by checking `evidence` images."""
+        share = min(1.0, self.right / self.images)
+        evidence = 1 / (1 / self.images + 1 / _MOST_EVIDENCE + _COST_IN_LABELS / (labels + 1))
+        low, high = stats.beta.ppf([0.025, 0.975], share * evidence + 0.5, (1 - share) * evidence + 0.5).tolist()
+        return Share(100 * share, 100 * min(low, share), 100 * max(high, share))
 
-def _bounds(share: Any, images: Any, labels: Any) -> tuple[Any, Any]:
-    size = 1 / (1 / np.maximum(images, 1) + 1 / _MOST_EVIDENCE + _COST_IN_LABELS / (labels + 1))
-    low, high = stats.beta.ppf([0.025, 0.975], share * size + 0.5, (1 - share) * size + 0.5)
-    return np.minimum(low, share), np.maximum(high, share)
+    def _counts(self, labelled: np.ndarray) -> list[Count]:
+        """The margin joins chance, a bias for or against the class, and a kind of it that no label shows."""
+        unseen = _UNSEEN_SHARE * self.images / len(labelled) / np.sqrt(labelled + 1)
+        margins = np.hypot(1.96 * np.sqrt(self.doubts), _CLASS_BIAS * self.doubts + unseen)
+        lows, highs = np.clip([self.counts - margins, self.counts + margins], 0, self.images).tolist()
+        return list(map(Count, self.counts.tolist(), lows, highs))
 
 
 def _notes(labelled: np.ndarray) -> list[str]:
