@@ -148,7 +148,8 @@ def analyze(
 ) -> Analysis:
     """Find which features and backbones matter, by fitting unpenalised linear layers to random problems.
 
-    Each problem is fitted once with one image per class, and once with all of them.
+    Each problem is fitted once with one image per class, and once with all of them. Once a layer classes all its
+    images rightly, gradients serve for several epochs, which changes its weights far less than another seed does.
 
     Parameters
     ----------

@@ -119,5 +119,5 @@ def load_learner(path: LearnerLike) -> Learner:
     head = unpack_head(description, arrays, blocks_of(backbones), STORED_HEADS)
     seen = frozenset(mark_of(row.tobytes()) for row in arrays["seen"])
     history = description["history"]
-    curve = description.get("curve", history)
+    curve = description.get("curve") or history
     return Learner(Path(path).name, backbones, head, description["training"], history, seen, curve)
