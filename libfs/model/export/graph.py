@@ -21,6 +21,8 @@ OPSET = 20
 IR_VERSION = 10
 # Protocol Buffers, the format of ONNX files, ends at 2 GiB. This leaves room for the graph itself.
 MAX_BYTES = 2_100_000_000
+# The exporter repeats lists of all the features' positions. Weights are longer, and not worth comparing.
+_LARGEST_REPEATED = 100_000
 # torch's exporter keeps its state in the process, not in the thread.
 _TRACING = ForkSafeLock()
 
@@ -93,6 +95,7 @@ def serialise(
     passes.RemoveUnusedNodesPass()(onnx_model)
     passes.NameFixPass()(onnx_model)  # the traced parts all count their values from one
     passes.LiftConstantsToInitializersPass(size_limit=0)(onnx_model)
+    passes.DeduplicateHashedInitializersPass(size_limit=_LARGEST_REPEATED)(onnx_model)
     size = sum(weight.const_value.nbytes for weight in graph.initializers.values() if weight.const_value is not None)
     if size > MAX_BYTES:
         raise LibfsError(
