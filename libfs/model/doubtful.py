@@ -16,6 +16,11 @@ def leave_doubtful(records: Iterable[Record], min_confidence: float) -> Iterator
     return (_judged(record, min_confidence) for record in records)
 
 
+def reason_of(record: Record) -> str | None:
+    """Why a prediction has no label, or None if it has one."""
+    return record.get("reason", UNKNOWN) if record["label"] is None else None
+
+
 def _judged(record: Record, min_confidence: float) -> Record:
     record.setdefault("best_guess", record["label"])
     if record["label"] is None:

@@ -1,6 +1,8 @@
 """`libfs.estimate`: how good a model is on images that have no labels, judged by its own calibrated confidence."""
 
-from collections.abc import Sequence
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,6 +15,8 @@ from libfs.data.inputs import read_source
 from libfs.data.tally import Tally
 from libfs.errors import LibfsError
 from libfs.features.rows import Rows
+from libfs.model import Record
+from libfs.model.doubtful import UNKNOWN, reason_of
 from libfs.model.metrics import Share
 
 if TYPE_CHECKING:
@@ -60,7 +64,10 @@ class AccuracyEstimate:
 
     def __repr__(self) -> str:
         largest = sorted(self.counts.items(), key=lambda item: -item[1].value)[:_LISTED_CLASSES]
-        rows = [[name, f"{value:,.0f}", f"{low:,.0f} to {high:,.0f}"] for name, (value, low, high) in largest]
+        rows = [
+            [name, f"{value:,.0f}", f"{math.floor(low):,} to {math.ceil(high):,}"]
+            for name, (value, low, high) in largest
+        ]
         lines = [Table(["class", "expected images", "95% interval"], rows).to_text()]
         if len(self.counts) > len(largest):
             lines.append(f"and {len(self.counts) - len(largest):,} smaller classes")
@@ -134,6 +141,7 @@ class RunningEstimate:
     def __init__(self, model: "FewShotClassifier") -> None:
         self._model = model
         self._totals = _Totals(len(model.classes_))
+        self._held: deque[tuple[Rows, np.ndarray]] = deque()
 
     @property
     def obstacle(self) -> str:
@@ -142,9 +150,23 @@ class RunningEstimate:
             return "this model's confidence is not calibrated, so its accuracy cannot be estimated without labels."
         return ""
 
-    def add(self, rows: Rows, probabilities: np.ndarray) -> None:
+    def add(self, rows: Rows, probabilities: np.ndarray, is_known: ArrayLike = True) -> None:
         is_new = [key not in self._model.examples_.key_set for key in rows.keys]
-        self._totals.add(probabilities[is_new])
+        self._totals.add(probabilities[np.logical_and(is_new, is_known)])
+
+    def hold(self, rows: Rows, probabilities: np.ndarray) -> None:
+        """The `on_batch` of `FewShotClassifier.classify`, whose records must then pass through `watch`."""
+        self._held.append((rows, probabilities))
+
+    def watch(self, records: Iterable[Record]) -> Iterator[Record]:
+        """Pass the records on, and add each held batch without the images that turn out to be unknown."""
+        is_known: list[bool] = []
+        for record in records:
+            is_known.append(reason_of(record) != UNKNOWN)
+            if len(is_known) == len(self._held[0][1]):
+                self.add(*self._held.popleft(), is_known)
+                is_known = []
+            yield record
 
     def result(self) -> AccuracyEstimate | None:
         """None if there is an obstacle, or no image that is new to the model."""
