@@ -22,6 +22,7 @@ from .labelling.sorting import sort_into_folders as sort_into_folders
 from .labelling.suggestions import suggest as suggest
 from .model.classifier import FewShotClassifier as FewShotClassifier
 from .model.classifier import load as load
+from .model.estimation import estimate as estimate
 from .model.evaluation import evaluate as evaluate
 from .training.api import train as train
 from .training.learner import Learner as Learner

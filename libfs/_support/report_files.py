@@ -137,5 +137,9 @@ RESULTS_MARKDOWN = OutputKind("a Markdown table of results", _is_results_markdow
 RESULTS_LATEX = OutputKind("a LaTeX table of results", _is_results_latex)
 ANALYSIS_JSON = _json_kind("an analysis", "libfs_version", "settings", "sources")
 ANALYSIS_MARKDOWN = OutputKind("an analysis in Markdown", _is_analysis_markdown)
-EVALUATION_JSON = _json_kind("an evaluation", "balanced_accuracy", "calibration_error", "confusion", "reliability")
+_EVALUATIONS = (
+    _json_kind("of classes", "balanced_accuracy", "calibration_error", "confusion", "reliability"),
+    _json_kind("of tags, or of one class", "libfs_evaluation", "images", "accuracy", "notes"),
+)
+EVALUATION_JSON = OutputKind("an evaluation", lambda path: any(kind.recognises(path) for kind in _EVALUATIONS))
 CONFUSION_CSV = OutputKind("a confusion matrix", _is_confusion_csv)

@@ -6,6 +6,8 @@ A label that a file system would refuse, change or hide is percent-encoded: `Bel
 import re
 
 UNKNOWN_FOLDER = "_unknown"
+DOUBTFUL_FOLDER = "_doubtful"
+UNLABELLED_FOLDERS = (UNKNOWN_FOLDER, DOUBTFUL_FOLDER)
 
 _SYSTEM_FOLDER = re.compile(
     r"""
@@ -63,7 +65,7 @@ def _name_for(part: str) -> str:
     name = part
     if _UNSAFE.search(_HARMLESS_PERCENT.sub("_", part)):
         name = _UNSAFE.sub(lambda unsafe: _escaped(unsafe[0]), part)
-    if is_system_folder(name) or _WINDOWS_DEVICE.fullmatch(name) or name.lower() == UNKNOWN_FOLDER:
+    if is_system_folder(name) or _WINDOWS_DEVICE.fullmatch(name) or name.lower() in UNLABELLED_FOLDERS:
         name = _escaped(name[0]) + name[1:]
     return name
 

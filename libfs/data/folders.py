@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from libfs.data.folder_names import UNKNOWN_FOLDER, is_system_folder, label_for
+from libfs.data.folder_names import UNLABELLED_FOLDERS, is_system_folder, label_for
 from libfs.data.label_files import LabelFileOptions, read_label_file
 from libfs.data.labels import clean_label
 from libfs.data.table import NO_LABEL, ImageTable, Source
@@ -49,7 +49,7 @@ def read_folder(folder: Path, options: LabelFileOptions | None = None) -> ImageT
         )
     source = Source(str(folder), "folder", left_out=left_out)
     labels = [label for _, label in found]
-    if UNKNOWN_FOLDER in labels and NO_LABEL not in labels:
+    if any(name in labels for name in UNLABELLED_FOLDERS) and NO_LABEL not in labels:
         source = replace(source, kind="partly labelled folder")
     table = ImageTable.of(source, [path for path, _ in found], [_class_of(label) for label in labels])
     metadata = next((folder / name for name in _METADATA_FILES if (folder / name).is_file()), None)
@@ -104,7 +104,7 @@ def _kind_of(name: str) -> str:
 
 @lru_cache(maxsize=8192)
 def _class_of(route: str) -> str:
-    if route in (NO_LABEL, UNKNOWN_FOLDER):
+    if route in (NO_LABEL, *UNLABELLED_FOLDERS):
         return NO_LABEL
     return "/".join(label_for(clean_label(name) or name) for name in route.split("/"))
 

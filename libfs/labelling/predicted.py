@@ -11,8 +11,9 @@ from libfs.data.label_files.locating import Finder
 from libfs.errors import LibfsError
 from libfs.labelling.answers import Place, box_in, whole_path
 from libfs.model import Record
+from libfs.model.doubtful import DOUBTFUL
 
-_COLUMNS = ("confidence", "best_guess", "runner_up", "nearest", "nearest_label")
+_COLUMNS = ("confidence", "best_guess", "runner_up", "nearest", "nearest_label", "reason")
 
 
 class Predicted(NamedTuple):
@@ -55,6 +56,8 @@ def _predicted(record: Record) -> Predicted:
     def labels(*keys: str) -> tuple[str, ...]:
         return tuple(text(key) for key in keys if text(key))
 
+    if text("reason") == DOUBTFUL and not text("label"):  # unlike an unknown image's, its guess stands
+        record = record | {"label": record.get("best_guess")}
     return Predicted(
         place=Place(whole_path(text("path")), box_in(record)),
         confidence=_confidence(text("confidence"), text("path")),

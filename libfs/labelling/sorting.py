@@ -8,10 +8,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from libfs.data.folder_names import folder_for, twin_name
+from libfs.data.folder_names import DOUBTFUL_FOLDER, folder_for, twin_name
 from libfs.errors import LibfsError, LibfsWarning
 from libfs.labelling.class_folder import ClassFolder, has_same_content
 from libfs.model import Record
+from libfs.model.doubtful import DOUBTFUL
 
 
 def sort_into_folders(records: Iterable[Record], folder: str | os.PathLike[str], *, link: bool = False) -> list[Record]:
@@ -24,8 +25,8 @@ def sort_into_folders(records: Iterable[Record], folder: str | os.PathLike[str],
     ----------
     records : iterable of dict
         Each has a `path` and a `label`, as from `FewShotClassifier.classify`. An image whose label is a list goes into
-        the folder of each entry. One without a label goes into `_unknown`. An image with boxes goes, whole and
-        once, into the folder of each of their labels.
+        the folder of each entry. One without a label goes into `_unknown`, or into `_doubtful` if that is its
+        `reason`. An image with boxes goes, whole and once, into the folder of each of their labels.
     folder : str or path
         Where the subfolders go. It is made if need be. A label that cannot be a folder's name is percent-encoded,
         which `fit` undoes.
@@ -73,7 +74,7 @@ def sorting(records: Iterable[Record], folder: Path, *, link: bool) -> Iterator[
         if not image.is_file():
             raise LibfsError(f"cannot sort {image} into {folder}: there is no such file.")
         homes = set() if record.get("xmin") is None else homes_of_boxed.setdefault(image, set())
-        for names in dict.fromkeys(map(folder_for, _labels_of(record))):
+        for names in _folders_of(record):
             if names not in class_folders:
                 class_folders[names] = ClassFolder(tree.make(names), link)
             if class_folders[names].path not in homes:
@@ -92,6 +93,13 @@ def sorting(records: Iterable[Record], folder: Path, *, link: bool) -> Iterator[
 def _copies_elsewhere(image: Path, homes: set[Path], files_by_name: dict[str, list[Path]]) -> list[Path]:
     namesakes = files_by_name.get(image.name, ())
     return [path for path in namesakes if path.parent not in homes and has_same_content(image, path)]
+
+
+def _folders_of(record: Record) -> list[tuple[str, ...]]:
+    labels = _labels_of(record)
+    if record.get("reason") == DOUBTFUL and labels in ([None], [""]):
+        return [(DOUBTFUL_FOLDER,)]
+    return list(dict.fromkeys(map(folder_for, labels)))
 
 
 def _labels_of(record: Record) -> list[Any]:

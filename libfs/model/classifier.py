@@ -1,7 +1,7 @@
 """Images to labels: backbones and a head as one scikit-learn classifier."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
@@ -30,9 +30,10 @@ from libfs.heads import Ensemble, Head
 from libfs.heads.calibration import inseparable_units
 from libfs.heads.estimator import check_class_count
 from libfs.model import Record
+from libfs.model.doubtful import leave_doubtful
 from libfs.model.examples import LabelledImages
 from libfs.model.file import FittedParts, read_model, write_model
-from libfs.model.predictions import UNKNOWN_LOSS, probabilities_for, records, with_nearest
+from libfs.model.predictions import UNKNOWN_LOSS, probabilities_for, records, reported_to, with_nearest
 from libfs.model.summary import FitSummary
 
 if TYPE_CHECKING:
@@ -230,10 +231,12 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         sources: Any,
         *,
         unknown: bool | float = False,
+        min_confidence: float | None = None,
         top_k: int = 2,
         all_probabilities: bool = False,
         tiles: int | None = None,
         tally: Tally | None = None,
+        on_batch: Callable[[Rows, np.ndarray], None] | None = None,
     ) -> Iterator[Record]:
         """Stream the rows of `libfs predict`, in bounded memory.
 
@@ -244,6 +247,9 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         unknown : bool or float, default False
             Gives an unfamiliar image the label None. A number is the share of known images to lose that way; True
             means 0.05.
+        min_confidence : float, optional
+            Gives a less confident answer the label None too, for a person to decide. The key `reason` then tells
+            "doubtful" from "unknown". `libfs.evaluate` shows what each setting keeps.
         top_k : int, default 2
             How many of the likeliest classes to list.
         all_probabilities : bool, default False
@@ -252,6 +258,8 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
             Classifies each image as a grid of square boxes, with sides of this many pixels.
         tally : Tally, optional
             Skips and counts unreadable images, which otherwise raise `UnreadableImageError`.
+        on_batch : callable, optional
+            Is called with each batch of rows and its probabilities, before their records come.
 
         Returns
         -------
@@ -269,9 +277,13 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         loss = None if unknown is False else UNKNOWN_LOSS if unknown is True else unknown
         if loss is not None and any(backbone.is_pixels for backbone in self.backbones_):
             raise LibfsError("this learner has no fixed features by which to tell unknown images. Use another model.")
-        answers = with_nearest(self.examples_, self._scored(read_source(sources, tally=tally), tiles))
+        scored = self._scored(read_source(sources, tally=tally), tiles)
+        answers = with_nearest(self.examples_, scored if on_batch is None else reported_to(on_batch, scored))
         classes = self.classes_.tolist()
-        return records(classes, self.examples_, answers, unknown=loss, top_k=top_k, all_probabilities=all_probabilities)
+        found = records(
+            classes, self.examples_, answers, unknown=loss, top_k=top_k, all_probabilities=all_probabilities
+        )
+        return found if min_confidence is None else leave_doubtful(found, min_confidence)
 
     def as_transductive(self) -> Self:
         """Give this model with each answer informed by the other images of the same call.

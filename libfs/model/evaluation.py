@@ -1,7 +1,7 @@
 """`libfs.evaluate`: a model against labelled images."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from libfs.data.images import image_part_of
 from libfs.data.inputs import read_source
 from libfs.data.labels import with_groups
-from libfs.data.table import ImageTable
+from libfs.data.table import NO_LABEL, ImageTable
 from libfs.data.tally import Tally
 from libfs.errors import LibfsError
 from libfs.features.planning import with_latest_labels, with_model_ranges
@@ -20,7 +20,21 @@ from libfs.features.rows import Rows, load_rows
 from libfs.heads.calibration import assign_folds, cross_validate, inseparable_units
 from libfs.heads.estimator import check_class_count
 from libfs.model.classifier import FewShotClassifier, fit_head
-from libfs.model.metrics import Evaluation
+from libfs.model.metrics import Evaluation, UnknownScore
+
+# The label of an image that a person has marked as none of the classes. No text from a file is this.
+_NONE_OF_THESE = "\0none"
+
+
+class _Answered(NamedTuple):
+    """A model's answers for the readable images of a table."""
+
+    table: ImageTable
+    best: np.ndarray  # the position of the likeliest class
+    confidence: np.ndarray
+    labels: list[Any]  # as `classify` gives them
+    units: np.ndarray
+    notes: list[str]
 
 
 def evaluate(
@@ -29,6 +43,7 @@ def evaluate(
     labels: Any = None,
     *,
     cv: int | None = None,
+    unknown: bool | float = False,
     group_by: str | None = None,
     tally: Tally | None = None,
 ) -> Evaluation:
@@ -44,6 +59,9 @@ def evaluate(
         One label per image, unless the images bring their labels.
     cv : int, optional
         Refits the model's head on up to this many folds of the source, for when there are no test images.
+    unknown : bool or float, default False
+        Scores this setting of `FewShotClassifier.classify` too. The unknown images are those with a label that the
+        model lacks, or with the status `none`. All other figures are then of the known images alone.
     group_by : str, optional
         A column, such as a camera, whose groups stay whole in folds and in intervals.
     tally : Tally, optional
@@ -52,7 +70,8 @@ def evaluate(
     Returns
     -------
     Evaluation
-        Print it, or read its `accuracy`, `balanced_accuracy`, `per_class` and `confusion`.
+        Print it, or read its `accuracy`, `balanced_accuracy`, `per_class` and `confusion`. `kept` has the
+        accuracy at each `min_confidence`, and `unknown` the shares `caught` and `lost`.
 
     Examples
     --------
@@ -60,43 +79,76 @@ def evaluate(
     >>> print(libfs.evaluate(model, "unsorted/", ["blue", "green", "red"]).accuracy)
     100.0% (95% interval 43.8 to 100.0)
     """
-    table = with_groups(read_source(source, labels, tally=tally), group_by).labelled()
+    if cv is not None and unknown is not False:
+        raise LibfsError("cross-validation learns every label, so no image is unknown. Score --unknown without --cv.")
+    table = read_source(source, labels, tally=tally)
+    if unknown is not False:
+        table = _with_none_as_label(table)
+    table = with_groups(table, group_by).labelled()
     table, _ = with_latest_labels(replace(table, labels=list(map(str, table.labels))), model.settings)
     if not len(table):
         raise LibfsError(f"{table.name} has no image to evaluate on.")
-    return _test(model, table) if cv is None else _cross_validate(model, table, cv)
+    return _test(model, table, unknown) if cv is None else _cross_validate(model, table, cv)
 
 
-def _test(model: FewShotClassifier, table: ImageTable) -> Evaluation:
-    known = [str(name) for name in model.classes_]
-    if not set(known) & set(table.labels):
-        raise LibfsError(
-            f"the model knows none of the labels in {table.name}: it has classes like '{known[0]}', "
-            f"and they are like '{table.labels[0]}'."
-        )
+def _with_none_as_label(table: ImageTable) -> ImageTable:
+    rows = zip(table.labels, table.column("status") or [""] * len(table))
+    labels = [_NONE_OF_THESE if (label, status) == (NO_LABEL, "none") else label for label, status in rows]
+    return replace(table, labels=labels)
+
+
+def _answer(model: FewShotClassifier, table: ImageTable, unknown: bool | float = False) -> _Answered:
     positions: list[int] = []
     keys: list[bytes] = []
-    predicted, confidence = [], []
-    for rows, probabilities in model._scored(table):
-        positions += rows.positions.tolist()
-        keys += rows.keys
-        predicted.append(probabilities.argmax(1))
+    best, confidence = [], []
+
+    def collect(rows: Rows, probabilities: np.ndarray) -> None:
+        positions.extend(rows.positions.tolist())
+        keys.extend(rows.keys)
+        best.append(probabilities.argmax(1))
         confidence.append(probabilities.max(1))
-    tested = table.take(positions)
-    strangers = sorted(set(tested.labels) - set(known))
+
+    labels = [record["label"] for record in model.classify(table, unknown=unknown, top_k=1, on_batch=collect)]
     notes = []
-    if strangers:
-        notes.append(f"The model does not know these labels, so their images count as wrong: {', '.join(strangers)}.")
     trained_on = set(map(image_part_of, model.examples_.key_set))  # another box of such an image flatters too
     if trained := sum(image_part_of(key) in trained_on for key in keys):
         notes.append(
             f"{trained:,} of these {len(keys):,} images were also training images, which flatters the scores. "
             f"Use --cv, or other images."
         )
-    numbers = {name: number for number, name in enumerate(known + strangers)}
-    truth = np.array([numbers[label] for label in tested.labels])
     units = inseparable_units(keys, Rows(table, np.array(positions), keys, np.empty(0)).groups)
-    return Evaluation(known + strangers, truth, np.concatenate(predicted), np.concatenate(confidence), units, notes)
+    return _Answered(table.take(positions), np.concatenate(best), np.concatenate(confidence), labels, units, notes)
+
+
+def _test(model: FewShotClassifier, table: ImageTable, unknown: bool | float) -> Evaluation:
+    known = [str(name) for name in model.classes_]
+    _check_overlap(known, table)
+    answered = _answer(model, table, unknown)
+    _check_overlap(known, answered.table)
+    strangers = sorted(set(answered.table.labels) - set(known))
+    numbers = {name: number for number, name in enumerate(known + strangers)}
+    truth = np.array([numbers[label] for label in answered.table.labels])
+    columns = (truth, answered.best, answered.confidence, answered.units)
+    notes, named = answered.notes, ", ".join(name for name in strangers if name != _NONE_OF_THESE)
+    if unknown is False:
+        if strangers:
+            notes = [f"The model does not know these labels, so their images count as wrong: {named}.", *notes]
+        return Evaluation(known + strangers, *columns, notes)
+    if named:
+        notes = [f"The model does not know these labels, so their images count as unknown: {named}.", *notes]
+    is_unknown = truth >= len(known)
+    score = UnknownScore.of(is_unknown, np.array([label is None for label in answered.labels]), answered.units)
+    truth, predicted, confidence, units = (column[~is_unknown] for column in columns)
+    return Evaluation(known, truth, predicted, confidence, units, notes, score)
+
+
+def _check_overlap(known: list[str], table: ImageTable) -> None:
+    if not set(known) & set(table.labels):
+        example = table.labels[0].replace(_NONE_OF_THESE, "none")
+        raise LibfsError(
+            f"the model knows none of the labels in {table.name}: it has classes like '{known[0]}', "
+            f"and they are like '{example}'."
+        )
 
 
 def _cross_validate(model: FewShotClassifier, table: ImageTable, most: int) -> Evaluation:

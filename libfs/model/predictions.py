@@ -1,7 +1,7 @@
 """A model's answers for a stream of images, and the records that describe them."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +30,14 @@ def probabilities_for(head: Any, batches: Iterable[Rows]) -> Iterator[tuple[Rows
     if isinstance(head, Head) and head.transductive:
         return _all_together(head, batches)
     return ((rows, head.predict_proba(rows.features)) for rows in batches)
+
+
+def reported_to(
+    on_batch: Callable[[Rows, np.ndarray], None], scored: Iterable[tuple[Rows, np.ndarray]]
+) -> Iterator[tuple[Rows, np.ndarray]]:
+    for rows, probabilities in scored:
+        on_batch(rows, probabilities)
+        yield rows, probabilities
 
 
 def with_nearest(examples: LabelledImages, scored: Iterable[tuple[Rows, np.ndarray]]) -> Iterator[Answers]:

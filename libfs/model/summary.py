@@ -10,11 +10,16 @@ from libfs._support.tables import Table
 from libfs.data.labels import Change
 from libfs.data.twins import find_twins
 from libfs.features.rows import Rows
+from libfs.model.hard_cases import chosen_by_libfs
 from libfs.model.metrics import Evaluation, percent
 
 _LISTED = 10
 # An image looks wrong when its held-out answer is another class at these odds or more, and is likelier than not.
 _SUSPECT_ODDS = 10
+# An image that libfs chose is expected to surprise the model, so it takes more.
+_SUSPECT_ODDS_IF_CHOSEN = 100
+# Cross-validation misleads once libfs chose more than this share of the labelled images.
+_FEW_CHOSEN = 0.05
 
 
 class Suspect(NamedTuple):
@@ -26,7 +31,10 @@ class Suspect(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class FitSummary:
-    """`held_out` is None where no class has an image to spare. `duplicates` lists sets of (path, label)."""
+    """`held_out` is None where no class has an image to spare, or where libfs chose more than a few of the images.
+
+    `hard_cases` is then their number, and otherwise 0. `duplicates` lists sets of (path, label).
+    """
 
     counts: dict[str, int]
     held_out: Evaluation | None
@@ -35,6 +43,7 @@ class FitSummary:
     backbone_weights: dict[str, float]
     changes: list[Change]
     calibrated: bool
+    hard_cases: int
 
     @classmethod
     def of(
@@ -44,12 +53,16 @@ class FitSummary:
         copies: dict[bytes, list[tuple[str, str]]] = {}
         for key, path, label in zip(rows.keys, rows.names, labels):
             copies.setdefault(key, []).append((path, names[label]))
+        chosen = chosen_by_libfs(rows.table)[rows.positions]
+        hard_cases = int(chosen.sum()) if chosen.sum() > _FEW_CHOSEN * len(chosen) else 0
         held_out, suspects = None, []
         probabilities = getattr(head, "held_out_", None)
         if probabilities is not None and len(known := np.flatnonzero(~np.isnan(probabilities[:, 0]))):
             best, confidence = probabilities[known].argmax(1), probabilities[known].max(1)
-            held_out = Evaluation(names, labels[known], best, confidence, units[known])
-            odd = (confidence > 0.5) & (confidence > _SUSPECT_ODDS * probabilities[known, labels[known]])
+            if not hard_cases:
+                held_out = Evaluation(names, labels[known], best, confidence, units[known])
+            odds = np.where(chosen[known], _SUSPECT_ODDS_IF_CHOSEN, _SUSPECT_ODDS)
+            odd = (confidence > 0.5) & (confidence > odds * probabilities[known, labels[known]])
             suspects = [
                 Suspect(rows.names[row], names[labels[row]], names[guess], float(sure))
                 for row, guess, sure in zip(known[odd], best[odd], confidence[odd])
@@ -62,6 +75,7 @@ class FitSummary:
             getattr(head, "backbone_weights_", {}),
             list(changes),
             probabilities is not None,
+            hard_cases,
         )
 
     def __repr__(self) -> str:
@@ -69,6 +83,8 @@ class FitSummary:
         table = Table(
             ["class", "images", "held-out recall"], [[n, c, percent(recalls.get(n))] for n, c in self.counts.items()]
         )
+        if self.hard_cases:
+            table = Table(["class", "images"], list(self.counts.items()))
         parts = [table.to_text(), "\n".join(self._quality())]
         if self.changes:
             changes = [f"{c.path}: {c.before} -> {c.after}" for c in self.changes]
@@ -85,7 +101,7 @@ class FitSummary:
         for title, lines in [
             ("Classes that may be one", twins),
             ("One image with two labels", conflicts),
-            ("Labels that look wrong", suspects),
+            ("Labels worth a second look" if self.hard_cases else "Labels that look wrong", suspects),
             ("Duplicate images", duplicates),
         ]:
             if lines:
@@ -97,6 +113,11 @@ class FitSummary:
         lines = []
         if not self.calibrated:
             lines.append("This head was not cross-validated, so its confidence is not calibrated.")
+        elif self.hard_cases:
+            lines.append(
+                f"libfs chose {self.hard_cases:,} of these images to be unlike the rest, so cross-validation would "
+                "understate the accuracy.\n`libfs predict` and `libfs.estimate` give the accuracy to expect."
+            )
         elif self.held_out is None:
             lines.append(
                 "Too few labels to cross-validate, so confidence rests on a prior. Add images or groups to each class."
