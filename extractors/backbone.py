@@ -21,6 +21,9 @@ PIXELS = "pixels"
 # These start the architecture of a transformers model, and of a user's own module.
 HF_PREFIX = "hf:"
 MODULE_PREFIX = "module:"
+SIGLIP2_BASE = "google/siglip2-base-patch16-224"
+# The architectures whose weights hold a text tower too, and what the names of their image tower start with.
+IMAGE_TOWERS = {SIGLIP2_BASE: "vision_model."}
 
 CropMode = Literal["center", "squash", "border"]
 
@@ -183,7 +186,15 @@ class Backbone:
     @property
     def blocks(self) -> tuple[Block, ...]:
         return tuple(
-            Block(self.name + output.suffix, self.name, output.width, output.weight, output.nonnegative, output.spread)
+            Block(
+                self.name + output.suffix,
+                self.name,
+                output.width,
+                output.weight,
+                output.nonnegative,
+                output.spread,
+                matches_text=output.stage is None and self.architecture in IMAGE_TOWERS,
+            )
             for output in self.outputs
         )
 

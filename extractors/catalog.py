@@ -4,11 +4,8 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
-from libfs.extractors.backbone import Backbone, Output, View
+from libfs.extractors.backbone import SIGLIP2_BASE, Backbone, Output, View
 
-SIGLIP2_BASE = "google/siglip2-base-patch16-224"
-# The architectures whose weights hold a text tower too, and what the names of their image tower start with.
-IMAGE_TOWERS = {SIGLIP2_BASE: "vision_model."}
 # The deviation of a tap's Gaussian window, as a share of the map's side.
 USUAL_WINDOW = 0.25
 
@@ -147,6 +144,8 @@ LIBRARIES: dict[str, tuple[Backbone, ...]] = {
     "paper": _PAPER,
     "bit": _BIT,
 }
+# The time that the costly members take, in relation to each other. `fit` may drop those that a task does not need.
+COSTS = {"siglip2-base@224": 1.3, "dinov2-small@280": 1.0, "dinov2-base@280": 2.9}
 MEMBERS: dict[str, Backbone] = BACKBONES | {member.name: member for library in LIBRARIES.values() for member in library}
 
 

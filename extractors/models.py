@@ -6,8 +6,7 @@ import timm
 
 from libfs.errors import LibfsError
 from libfs.extractors import scratch
-from libfs.extractors.backbone import Backbone
-from libfs.extractors.catalog import IMAGE_TOWERS
+from libfs.extractors.backbone import IMAGE_TOWERS, Backbone
 from libfs.extractors.general.blank import SeparateGenerator
 from libfs.extractors.weights import read_state
 

@@ -15,8 +15,7 @@ from libfs._support.forks import ForkSafeLock
 from libfs._support.streams import core_count, cpu_streams, stream_count
 from libfs.errors import LibfsError
 from libfs.extractors import hub
-from libfs.extractors.backbone import Backbone
-from libfs.extractors.catalog import IMAGE_TOWERS
+from libfs.extractors.backbone import IMAGE_TOWERS, Backbone
 from libfs.extractors.checkpoints import Checkpoint
 from libfs.extractors.devices import Target, choose_precision
 from libfs.extractors.fused.siglip import SiglipText

@@ -12,8 +12,8 @@ from safetensors import SafetensorError
 
 from libfs.errors import LibfsError, LibfsWarning
 from libfs.extractors import hub
-from libfs.extractors.backbone import HF_PREFIX, Backbone
-from libfs.extractors.catalog import IMAGE_TOWERS, RELEASES, Release, is_catalogued
+from libfs.extractors.backbone import HF_PREFIX, IMAGE_TOWERS, Backbone
+from libfs.extractors.catalog import RELEASES, Release, is_catalogued
 from libfs.extractors.checkpoints import Checkpoint
 
 if TYPE_CHECKING:

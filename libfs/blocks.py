@@ -24,6 +24,8 @@ class Block:
         Whether its values are never negative. This is declared, and never guessed from data.
     spread : float, optional
         The usual 1 − cosine between varied photos, where known.
+    matches_text : bool, default False
+        Whether it is the embedding that its backbone's text tower describes.
 
     Examples
     --------
@@ -38,6 +40,7 @@ class Block:
     weight: float = 1.0
     nonnegative: bool = False
     spread: float | None = None
+    matches_text: bool = False
 
 
 def check_blocks(blocks: Sequence[Block] | None, width: int) -> tuple[Block, ...]:

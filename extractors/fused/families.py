@@ -7,8 +7,7 @@ from collections.abc import Callable
 from torch import Tensor
 
 from libfs.errors import LibfsError
-from libfs.extractors.backbone import Backbone
-from libfs.extractors.catalog import IMAGE_TOWERS, SIGLIP2_BASE
+from libfs.extractors.backbone import IMAGE_TOWERS, SIGLIP2_BASE, Backbone
 from libfs.extractors.devices import Target
 from libfs.extractors.encoder import Encoder
 from libfs.extractors.fused.bit import BigTransfer

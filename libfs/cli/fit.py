@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import libfs
 from libfs.cli import options
@@ -18,6 +18,7 @@ def extract(
     output: Annotated[Path | None, Option("--output", "-o", help="Also write a portable feature file.")] = None,
     library: options.Library = None,
     backbones: options.Backbones = None,
+    views: Annotated[bool, Option(help="Store extra views of some labelled images, for `fit`.")] = True,
     draft: Annotated[bool, Option(help="Decode large JPEGs at a reduced size.", rich_help_panel=RARE)] = True,
 ) -> None:
     """Turn images into features, in the cache or a feature file.
@@ -28,7 +29,9 @@ def extract(
 
     options.check_outputs([(output, FEATURE_FILE)], sources)
     names = options.backbone_names(library, backbones)
-    count, width = libfs.extract(shared.read_each(sources), output, library=names, draft=draft, **shared.settings)
+    count, width = libfs.extract(
+        shared.read_each(sources), output, library=names, draft=draft, views=views, **shared.settings
+    )
     if output:
         show(f"Wrote {count:,} images x {width:,} features to {output}")
     shared.sum_up()
@@ -37,8 +40,16 @@ def extract(
 @with_shared_options
 def fit(
     shared: Shared,
-    sources: options.Sources,
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
+    sources: Annotated[
+        list[str] | None,
+        Argument(metavar="[SOURCE]...", help="Labelled folders, label files or feature files."),
+    ] = None,
+    classes: options.Classes = None,
+    multi_label: options.MultiLabel = False,
+    names: Annotated[bool, Option(help="Let the meaning of the class names count.")] = True,
+    views: Annotated[bool, Option(help="Also learn from turned, mirrored and cropped examples.")] = True,
+    prune: Annotated[bool, Option(help="Drop a backbone that this task does not need.", rich_help_panel=RARE)] = True,
     library: options.Library = None,
     backbones: options.Backbones = None,
     group_by: options.GroupBy = None,
@@ -52,7 +63,7 @@ def fit(
     trust_predictions: options.TrustPredictions = False,
     seed: options.Seed = 0,
 ) -> None:
-    """Learn classes from labelled images, and write a model.
+    """Learn classes from labelled images, from their names or from both, and write a model.
 
     A later source overrides an earlier one's labels.
 
@@ -60,6 +71,7 @@ def fit(
     """
     from libfs.model.file import MODEL_FILE
 
+    sources = sources or []
     options.check_outputs([(output, MODEL_FILE.output_kind)], [*sources, learner])
     table = libfs.read_source(shared.read_each(sources))
     model = libfs.FewShotClassifier(
@@ -69,10 +81,16 @@ def fit(
         head_params=options.parse_parameters(parameters),
         random_state=seed,
         learner=learner,
+        class_names=options.parse_classes(classes),
+        use_names=names,
+        use_views=views,
+        multi_label=multi_label,
+        prune=prune,
         **shared.settings,
     )
     model.fit(table.trusted() if trust_predictions else table, group_by=group_by).save(output)
     shared.sum_up()
     show(repr(model.summary_))
-    images, classes = len(model.examples_.paths), len(model.classes_)
-    show(f"\nFitted {learner or head} on {images:,} images of {classes:,} classes. Wrote {output}")
+    images, count = len(model.examples_.paths), len(model.classes_)
+    kinds = "tags" if multi_label else "classes" if count > 1 else "class"
+    show(f"\nFitted {learner or head} on {images:,} images of {count:,} {kinds}. Wrote {output}")

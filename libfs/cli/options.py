@@ -25,6 +25,11 @@ Backbones = Annotated[
         help="See `libfs backbones`. Also NAME=WEIGHTS_FILE, or a file from `libfs train`. Repeatable.",
     ),
 ]
+Classes = Annotated[
+    list[str] | None,
+    Option("--class", metavar="NAME[=DESCRIPTION]", help="A class, with examples or without. Repeatable."),
+]
+MultiLabel = Annotated[bool, Option("--multi-label", help="Images have any number of tags, in place of one class.")]
 Parameters = Annotated[
     list[str] | None,
     Option("--param", metavar="KEY=VALUE", help="Set a head's parameter. Repeatable.", rich_help_panel=RARE),
@@ -52,6 +57,12 @@ Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seed for everything ran
 
 def backbone_names(library: str | None, backbones: Sequence[str] | None) -> list[str] | None:
     return [*([library] if library else []), *(backbones or [])] or None
+
+
+def parse_classes(declarations: Sequence[str] | None) -> dict[str, str | None] | None:
+    """Each name with its description, if it has one."""
+    pairs = (declaration.partition("=") for declaration in declarations or ())
+    return {name: description or None for name, _, description in pairs} or None
 
 
 def parse_parameters(pairs: Sequence[str] | None) -> dict[str, Any]:

@@ -20,12 +20,12 @@ from libfs.data.tally import Tally, warn
 from libfs.episodes.samplers import Classes
 from libfs.episodes.selection import ClassNames, select_rows
 from libfs.errors import LibfsError
-from libfs.extractors.backbone import blocks_of
+from libfs.extractors.backbone import Backbone, blocks_of
 from libfs.extractors.devices import choose_device
 from libfs.extractors.naming import BackboneNames
 from libfs.extractors.trained import marks_in, warn_if_seen
 from libfs.features.planning import choose_backbones, with_latest_labels, with_ranges
-from libfs.features.rows import load_rows
+from libfs.features.rows import Rows, load_rows
 from libfs.features.settings import Settings
 from libfs.features.writing import precisions_of
 from libfs.heads.estimator import as_tensor
@@ -41,6 +41,8 @@ class LabelledFeatures:
     blocks: tuple[Block, ...]
     origin: dict[str, Any]
     keys: Sequence[bytes] = ()
+    rows: Rows | None = None
+    backbones: tuple[Backbone, ...] = ()
 
     def on(self, device: str) -> Tensor:
         return self.features.to(head_device(device))
@@ -112,12 +114,12 @@ def gather(
     origin = {
         "source": table.name,
         "backbones": {backbone.name: backbone.identity for backbone in backbones},
-        "precisions": precisions_of(table, settings),
+        "precisions": precisions_of(table, backbones, settings),
         "classes": sorted(set(rows.labels)),
     }
     features = torch.from_numpy(rows.features)
     return LabelledFeatures(
-        _short_name(table), features, np.array(rows.labels), blocks_of(backbones), origin, rows.keys
+        _short_name(table), features, np.array(rows.labels), blocks_of(backbones), origin, rows.keys, rows, backbones
     )
 
 

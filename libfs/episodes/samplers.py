@@ -22,9 +22,9 @@ class Episodes(NamedTuple):
     capped: np.ndarray  # [episodes], whether a class had fewer queries to give than were drawn for it
 
     def part(self, start: int, stop: int) -> "Episodes":
-        own = slice(start, stop)
+        part = slice(start, stop)
         return Episodes(
-            self.support[own], self.support_labels, self.query[own], self.query_labels[own], self.capped[own]
+            self.support[part], self.support_labels, self.query[part], self.query_labels[part], self.capped[part]
         )
 
 

@@ -47,8 +47,8 @@ def predict_batched(
 
 
 def _predict_in_worker(head: Head, solver: Solver | None, features: np.ndarray, episodes: Episodes) -> np.ndarray:
-    own = Episodes(*(part.copy() for part in episodes))  # what a back end shares is read-only
-    return _predict_here(head, torch.tensor(features), [own], Progress("", 0, "", show=False), solver)[0]
+    writable = Episodes(*(part.copy() for part in episodes))  # what a back end shares is read-only
+    return _predict_here(head, torch.tensor(features), [writable], Progress("", 0, "", show=False), solver)[0]
 
 
 def _predict_here(
@@ -73,8 +73,8 @@ def _predict_here(
         if gram is None:
             return [F.embedding(part, rows) for part in parts]
         both = torch.cat(parts, 1)
-        own = gram[both[:, :, None], both[:, None]]
-        return gram_coordinates(own).split([part.shape[1] for part in parts], 1)
+        products = gram[both[:, :, None], both[:, None]]
+        return gram_coordinates(products).split([part.shape[1] for part in parts], 1)
 
     @torch.no_grad()
     def predict(chunk: Episodes) -> np.ndarray:
@@ -125,14 +125,14 @@ def _spread(
 ) -> list[np.ndarray]:
     """Run `work` on `size` episodes at a time. Ray's back end cannot stream results, so jobs go in waves."""
     starts = [range(0, len(batch.query), size) for batch in episodes]
-    jobs = (delayed(work)(features, batch.part(i, i + size)) for batch, own in zip(episodes, starts) for i in own)
+    jobs = (delayed(work)(features, batch.part(i, i + size)) for batch, firsts in zip(episodes, starts) for i in firsts)
     predictions = []
     with Parallel(n_jobs) as parallel:
         while wave := list(islice(jobs, 4 * effective_n_jobs(n_jobs))):
             predictions += parallel(wave)
             progress.advance(sum(part.shape[-2] for part in predictions[-len(wave) :]))
     finished = iter(predictions)
-    return [np.concatenate([next(finished) for _ in own], -2) for own in starts]
+    return [np.concatenate([next(finished) for _ in firsts], -2) for firsts in starts]
 
 
 def accuracies(predictions: Sequence[np.ndarray], episodes: Sequence[Episodes]) -> np.ndarray:

@@ -6,15 +6,18 @@ from typing import Any
 from libfs._support.progress import Progress
 from libfs.blocks import Block
 from libfs.data.tally import Tally
+from libfs.episodes.evidence import gather_evidence
 from libfs.episodes.labelled import gather, select
 from libfs.episodes.protocol import Protocol
 from libfs.episodes.results import Report
 from libfs.episodes.samplers import Sampler
 from libfs.episodes.selection import ClassNames
+from libfs.errors import LibfsError
 from libfs.experiments.contenders import Contender, check_same_images, name_heads
 from libfs.experiments.learners import Learners, check_learners, describe_learners, gather_for_learners, plan_learners
 from libfs.extractors.naming import BackboneNames
 from libfs.features.settings import Settings, connected
+from libfs.heads import Auto
 
 
 def benchmark(
@@ -24,6 +27,8 @@ def benchmark(
     *,
     head_params: Mapping[str, Any] | None = None,
     ensemble: str | None = None,
+    names: bool = False,
+    views: bool = False,
     learner: Learners | None = None,
     adapt: bool = False,
     learner_params: Mapping[str, Any] | None = None,
@@ -57,6 +62,9 @@ def benchmark(
         they go to the learners.
     ensemble : {"hard", "soft"}, optional
         Fits each head once per backbone.
+    names, views : bool, default False
+        Let `auto` use the class names, and extra views of the examples, as `fit` does. The report marks it so.
+        Views take up to six times the extraction.
     learner : optional
         A file from `libfs train`, or what `libfs.train` returns; or a list of them, or a dict by name.
     adapt : bool, default False
@@ -105,6 +113,8 @@ def benchmark(
     for_learners = learner_params if has_heads else {**(head_params or {}), **(learner_params or {})}
     runs = plan_learners(learner, protocol, how, adapt=adapt, parameters=for_learners)
     check_learners(runs, examples)
+    if (names or views) and not any(isinstance(made, Auto) for made in named.values()):
+        raise LibfsError("only the auto head can use names and views.")
     for run in runs:
         for task in protocol.samplers():
             run.learner.check_ways(task.settings()["ways"])
@@ -114,6 +124,12 @@ def benchmark(
         if named:
             data = gather(examples, library, how, protocol.check)
             contenders += [Contender(name, made, data) for name, made in named.items()]
+            if names or views:
+                all_episodes = [batch for _, drawn in protocol.draw(data) for batch in drawn]
+                evidence = gather_evidence(data, all_episodes, how, names=names, views=views)
+                for place, contender in enumerate(contenders):
+                    if isinstance(contender.head, Auto):
+                        contenders[place] = contender._replace(name=contender.name + evidence.mark, evidence=evidence)
         for run, data in zip(runs, gather_for_learners(runs, examples, protocol, how)):
             contenders.append(Contender(run.name, run.head, data))
         check_same_images(contenders)

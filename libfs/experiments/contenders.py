@@ -9,6 +9,7 @@ from sklearn.base import clone
 
 from libfs import heads
 from libfs._support.progress import Progress
+from libfs.episodes.evidence import EpisodeEvidence, predict_with_evidence
 from libfs.episodes.labelled import LabelledFeatures
 from libfs.episodes.results import Result
 from libfs.episodes.samplers import Episodes
@@ -23,6 +24,7 @@ class Contender(NamedTuple):
     name: str
     head: Any
     data: LabelledFeatures
+    evidence: EpisodeEvidence | None = None
 
     def score(
         self, record: dict[str, Any], episodes: list[Episodes], device: str, bar: Progress, n_jobs: int | None = None
@@ -32,7 +34,13 @@ class Contender(NamedTuple):
         started = time.perf_counter()
         if isinstance(head, Head):
             head = head if head.blocks is not None else clone(head).set_params(blocks=self.data.blocks)
-            predictions = predict_batched(head, rows, episodes, bar)
+            if self.evidence is None:
+                predictions = predict_batched(head, rows, episodes, bar)
+            else:
+                rows = head.prepare(rows)
+                predictions = [
+                    predict_with_evidence(head, self.data, rows, self.evidence, batch, bar) for batch in episodes
+                ]
         else:
             predictions = predict_with_joblib(head, rows.numpy(), episodes, bar, record["seed"], n_jobs)
         return result_of(self.name, head, record, episodes, accuracies(predictions, episodes), started)

@@ -88,17 +88,18 @@ def extract(
     return count, sum(backbone.width for backbone in backbones)
 
 
-def precisions_of(table: ImageTable, settings: Settings) -> list[str]:
+def precisions_of(table: ImageTable, backbones: Sequence[Backbone], settings: Settings) -> list[str]:
     """Those in which the table's rows were, or will be, computed."""
     stored = {precision for file in table.feature_files for precision in file.metadata["precisions"]}
     is_extracted = any(source.stored is None for source in table.sources)
-    return sorted(stored | {settings.resolved_precision} if is_extracted else stored)
+    extracted = {backbone.precision_under(settings.resolved_precision) for backbone in backbones if is_extracted}
+    return sorted(stored | extracted)
 
 
 def _write(path: Path, table: ImageTable, backbones: Sequence[Backbone], settings: Settings, with_views: bool) -> int:
     if any(backbone.is_pixels for backbone in backbones):
         raise LibfsError("this learner's features depend on the support set, so no feature file can hold them.")
-    precisions = precisions_of(table, settings)
+    precisions = precisions_of(table, backbones, settings)
     metadata = {
         "libfs_version": __version__,
         "backbones": [backbone.to_json() for backbone in backbones],

@@ -3,8 +3,8 @@
 from typing import Any
 
 from libfs.errors import unknown_name
-from libfs.heads.auto import Auto
-from libfs.heads.auto_transductive import AutoTransductive
+from libfs.heads.auto.head import Auto
+from libfs.heads.auto.transductive import AutoTransductive
 from libfs.heads.baseline import Baseline, BaselinePlusPlus
 from libfs.heads.ensemble import Ensemble
 from libfs.heads.estimator import Head

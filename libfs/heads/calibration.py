@@ -6,16 +6,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize, minimize_scalar
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
+from torch.nn import functional as F
 
 from libfs.errors import LibfsError
 
 _MOST_FOLDS = 5
 # The share of labels presumed wrong, so that one of them cannot flatten every confidence.
 _LABEL_NOISE = 0.01
+# The deviation of the prior on what is added to a tag's logits.
+_SHIFT_SPREAD = 0.7
 
 
 def inseparable_units(contents: Sequence[Any] | np.ndarray, groups: Any = None) -> np.ndarray:
@@ -108,3 +111,17 @@ def fit_sharpness(logits: Tensor, labels: np.ndarray, *, spread: float) -> float
 
     start = min(np.linspace(-4 * spread, 4 * spread, 9), key=cost)
     return float(np.exp(minimize_scalar(cost, bounds=(start - spread, start + spread), options={"xatol": 1e-8}).x))
+
+
+def fit_tag_calibration(logits: Tensor, targets: Tensor, spread: float) -> tuple[float, Tensor]:
+    """One factor, and a shift for each tag, such that sigmoid(factor · (logits + shifts)) best explains the tags."""
+
+    def cost(values: np.ndarray) -> tuple[float, np.ndarray]:
+        settings = torch.from_numpy(values).requires_grad_()
+        log_factor, shifts = settings[0], settings[1:]
+        errors = F.binary_cross_entropy_with_logits(log_factor.exp() * (logits + shifts), targets, reduction="sum")
+        total = errors + ((log_factor / spread) ** 2 + (shifts / _SHIFT_SPREAD).square().sum()) / 2
+        return float(total.detach()), torch.autograd.grad(total, settings)[0].numpy()
+
+    best = minimize(cost, np.zeros(1 + logits.shape[1]), jac=True, method="L-BFGS-B", tol=1e-12).x
+    return float(np.exp(best[0])), torch.from_numpy(best[1:])

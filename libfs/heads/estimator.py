@@ -26,12 +26,29 @@ TRANSDUCTIVE_QUERIES = 2000
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Head(ClassifierMixin, BaseEstimator):
-    """A classifier on features. Subclasses are dataclasses that define `solve` and `logits`.
+    """A scikit-learn classifier on features, and the base of every head. Write your own as a subclass.
 
-    Those two take any leading episode dimensions, and serve `fit` and `libfs.benchmark` alike.
-    Shapes use n for support rows, q for queries, d for features and c for classes.
-    `blocks` describes the columns, and `random_state` seeds the heads that draw random numbers.
-    `calibrate` makes `fit` cross-validate too, and scale the logits so that probabilities come true.
+    A subclass is a dataclass that defines `solve` and `logits`. Those two take any leading episode dimensions, and
+    serve `fit` and `libfs.benchmark` alike. Shapes use n for support rows, q for queries, d for features and c for
+    classes.
+
+    Parameters
+    ----------
+    blocks : sequence of Block, optional
+        Which backbone each column comes from.
+    random_state : int, default=0
+        Seeds the heads that draw random numbers.
+    calibrate : bool, default=False
+        Makes `fit` cross-validate too, and scale the logits so that answers given 80% are right 80% of the time.
+
+    Examples
+    --------
+    >>> class NearestExample(libfs.heads.Head):
+    ...     def logits(self, state, query):
+    ...         closeness = (query @ state.support.mT).exp()  # [..., q, n]
+    ...         return (closeness @ state.targets).log()
+    >>> NearestExample().fit([[0.0, 1.0], [1.0, 0.0]], ["up", "right"]).predict([[0.1, 0.9]]).tolist()
+    ['up']
     """
 
     blocks: Sequence[Block] | None = None
@@ -61,36 +78,66 @@ class Head(ClassifierMixin, BaseEstimator):
         """Score prepared rows [..., q, d] against each class, giving [..., q, c]."""
         raise NotImplementedError
 
-    def held_out_logits(self, support: Tensor, targets: Tensor, folds: np.ndarray) -> Tensor:
-        """Logits [n, c] for each row from a fit without its fold. `state_` is that of all rows."""
+    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
+        """Learn the classes.
+
+        Parameters
+        ----------
+        X : array of shape (n, d)
+        y : array of shape (n,)
+        groups : array of shape (n,), optional
+            Rows of one group stay together in calibration's folds, as identical rows do.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> libfs.heads.ProtoNet().fit([[0.0, 1.0], [1.0, 0.0]], ["up", "right"]).classes_.tolist()
+        ['right', 'up']
+        """
+        X, classes, targets = self.read_examples(X, y, groups)
+        support = self.prepare(as_tensor(X))
+        self.sharpness_, self.held_out_ = 1.0, None
 
         def refit(held: Tensor, present: Tensor) -> Tensor:
             return self.logits(self.solve(support[~held], targets[~held][:, present]), support[held])
 
-        return calibration.cross_validate(targets, folds, refit)
-
-    def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
-        """Rows that share one of `groups` [n] stay together in calibration's folds, as identical rows do."""
-        self.check_parameters()
-        X, y = validate_data(self, X, y, dtype=[np.float64, np.float32], ensure_all_finite=False)
-        with warnings.catch_warnings():  # one image per class looks like regression to scikit-learn
-            warnings.filterwarnings("ignore", "The number of unique classes")
-            check_classification_targets(y)
-        classes, indices = np.unique(y, return_inverse=True)
-        check_class_count(classes)
-        check_consistent_length(y, groups)
-        support = self.prepare(as_tensor(X))
-        targets = F.one_hot(torch.from_numpy(indices)).to(support.dtype)
-        self.sharpness_, self.held_out_ = 1.0, None
         with torch.no_grad():
             self.state_ = self.solve(support, targets)
             if self.calibrate:
-                folds = calibration.assign_folds(indices, calibration.units_of_rows(X, _order_by_content(X), groups))
-                logits = self.held_out_logits(support, targets, folds)
-                self.sharpness_ = calibration.fit_sharpness(logits, indices, spread=self.sharpness_spread)
+                labels = targets.argmax(1).numpy()
+                folds = calibration.assign_folds(labels, self.units_of(X, groups))
+                logits = calibration.cross_validate(targets, folds, refit)
+                self.sharpness_ = calibration.fit_sharpness(logits, labels, spread=self.sharpness_spread)
                 self.held_out_ = self.probabilities(logits)
         self.classes_, self.dtype_ = classes, X.dtype.name
         return self
+
+    def read_examples(
+        self, X: Any, y: Any, groups: Any, more_classes: Sequence[Any] = ()
+    ) -> tuple[np.ndarray, np.ndarray, Tensor]:
+        """The checked features, the sorted classes, and one-hot targets [n, c]."""
+        self.check_parameters()
+        how = {"dtype": [np.float64, np.float32], "ensure_all_finite": False}
+        if more_classes and not len(y):
+            X, y = validate_data(self, X, ensure_min_samples=0, **how), np.array(more_classes)[:0]
+        else:
+            X, y = validate_data(self, X, y, **how)
+            with warnings.catch_warnings():  # one image per class looks like regression to scikit-learn
+                warnings.filterwarnings("ignore", "The number of unique classes")
+                check_classification_targets(y)
+        classes = np.union1d(y, more_classes) if more_classes else np.unique(y)
+        check_class_count(classes)
+        check_consistent_length(y, groups)
+        targets = np.zeros((len(y), len(classes)), X.dtype)
+        targets[np.arange(len(y)), np.searchsorted(classes, y)] = 1
+        return X, classes, torch.from_numpy(targets)
+
+    def units_of(self, X: np.ndarray, groups: Any) -> np.ndarray:
+        """A number for each row, shared by the rows that are held out together."""
+        return calibration.units_of_rows(X, _order_by_content(X), groups) if len(X) else np.empty(0, int)
 
     def predict(self, X: Any) -> np.ndarray:
         best = self._all_logits(X).argmax(1).numpy()
@@ -101,7 +148,10 @@ class Head(ClassifierMixin, BaseEstimator):
         return self.probabilities(self._all_logits(X))
 
     def probabilities(self, logits: Tensor) -> np.ndarray:
-        return (self.sharpness_ * logits).softmax(1).numpy()
+        return self.to_probabilities(logits).numpy()
+
+    def to_probabilities(self, logits: Tensor) -> Tensor:
+        return (self.sharpness_ * logits).softmax(1)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """Uncalibrated logits [q, c], or for two classes the second's lead [q]."""

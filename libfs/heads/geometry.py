@@ -68,6 +68,11 @@ def squared_distances(rows: Tensor, few: Tensor) -> Tensor:
     return (lengths(rows).square() + lengths(few).square().mT - 2 * inner(rows, few)).clamp_min(0)
 
 
+def lead_of(logits: Tensor) -> Tensor:
+    """How far each row's largest logit lies above its mean."""
+    return logits.amax(1) - logits.mean(1)
+
+
 def class_means(support: Tensor, targets: Tensor) -> Tensor:
     """Means [..., c, d] under hard or soft targets [..., n, c]."""
     return (targets / targets.sum(-2, keepdim=True)).mT @ support

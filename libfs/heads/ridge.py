@@ -38,7 +38,7 @@ def solve(rows: Tensor, targets: Tensor, penalties: Tensor) -> Tensor:
     if rows.shape[-2] < rows.shape[-1]:
         return solve_system(gram(rows), penalties, targets).mT @ rows
     root = penalties.rsqrt()[..., None]
-    columns = _widened(rows).mT.clone(memory_format=torch.contiguous_format).mul_(root.mT)
+    columns = widened(rows).mT.clone(memory_format=torch.contiguous_format).mul_(root.mT)
     right = columns @ (targets * root).to(columns)
     return solve_system(gram(columns), root.new_ones(1), right).mT.to(rows.dtype)
 
@@ -51,7 +51,7 @@ def solve_system(products: Tensor, penalties: Tensor, targets: Tensor) -> Tensor
 
 def factorise(products: Tensor, penalties: Tensor) -> Cholesky:
     """Of products + diag(penalties). `products` is overwritten."""
-    system = _widened(products)
+    system = widened(products)
     system.diagonal(dim1=-2, dim2=-1).add_(penalties)
     try:
         return Cholesky(system)
@@ -59,7 +59,7 @@ def factorise(products: Tensor, penalties: Tensor) -> Cholesky:
         raise LibfsError("the ridge penalty is too small for these features. Raise alpha.") from error
 
 
-def _widened(matrix: Tensor) -> Tensor:
+def widened(matrix: Tensor) -> Tensor:
     return matrix.double() if matrix.shape[-1] <= _LARGEST_DOUBLE_SYSTEM else matrix
 
 

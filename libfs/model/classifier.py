@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, clone
-from sklearn.metrics import accuracy_score
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,31 +15,31 @@ from libfs import heads
 from libfs.data.inputs import read_source
 from libfs.data.labels import with_groups
 from libfs.data.table import ImageTable
-from libfs.data.tags import warn_of_joined_tags
+from libfs.data.tags import read_tags, warn_of_joined_tags
 from libfs.data.tally import Tally
 from libfs.errors import LibfsError
 from libfs.extractors.backbone import Backbone, blocks_of
+from libfs.extractors.module import attach_modules
 from libfs.extractors.naming import BackboneNames
-from libfs.features.planning import choose_backbones, with_latest_labels, with_model_ranges, with_ranges
-from libfs.features.rows import Rows, load_rows, stream_rows
+from libfs.features.planning import choose_backbones, with_model_ranges
+from libfs.features.rows import Rows, stream_rows
 from libfs.features.settings import Settings, connected
 from libfs.features.tiles import stream_tiles
 from libfs.features.transformer import ImageEstimator
 from libfs.heads import Ensemble, Head
-from libfs.heads.calibration import inseparable_units
-from libfs.heads.estimator import check_class_count
+from libfs.heads.auto.tags import AutoTags
+from libfs.heads.one_class import OneClass
 from libfs.model import Record
 from libfs.model.doubtful import leave_doubtful
-from libfs.model.examples import LabelledImages
+from libfs.model.examples import directions_of
 from libfs.model.file import FittedParts, read_model, write_model
-from libfs.model.predictions import UNKNOWN_LOSS, probabilities_for, records, reported_to, with_nearest
-from libfs.model.summary import FitSummary
+from libfs.model.fitting import NONE_OF_THESE, Fitting, with_none_as_label
+from libfs.model.names import ClassNames, read_class_names
+from libfs.model.predictions import probabilities_for, records, reported_to, with_nearest
+from libfs.model.unknowns import UNKNOWN_LOSS, UnknownRule, loss_from
 
 if TYPE_CHECKING:
     from libfs.training.learner import LearnerLike
-
-MAX_CLASSES = 5_000
-MAX_LABELLED = 30_000
 
 
 def _has_probabilities(model: "FewShotClassifier") -> bool:
@@ -71,6 +70,16 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         Seeds a head that is given by name.
     learner : path or Learner, optional
         A file from `libfs train`, or what `libfs.train` returns, in place of `library` and `head`.
+    class_names : list or dict, optional
+        Classes to add, with examples or without. A dict gives each a description, such as ``{"a17": "a stop sign"}``.
+    use_names : bool, default True
+        Lets the meaning of the classes' names count, as far as it fits the labelled images.
+    use_views : bool, default True
+        Also learns from turned, mirrored and cropped views of some examples, as far as that helps.
+    multi_label : bool, default False
+        Gives each image any number of tags, in place of one class.
+    prune : bool, default True
+        Drops a backbone that adds nothing to this task, which makes predictions faster.
     cache, device, precision, batch_size, max_pixels, pixel_range, progress, ray
         See `libfs.Settings`.
 
@@ -97,18 +106,31 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
     head_params: dict[str, Any] | None = None
     random_state: int | None = 0
     learner: "LearnerLike | None" = None
+    class_names: ClassNames | None = None
+    use_names: bool = True
+    use_views: bool = True
+    multi_label: bool = False
+    prune: bool = True
 
     def fit(
-        self, X: Any, y: Any = None, groups: Any = None, *, group_by: str | None = None, tally: Tally | None = None
+        self,
+        X: Any = None,
+        y: Any = None,
+        groups: Any = None,
+        *,
+        group_by: str | None = None,
+        tally: Tally | None = None,
     ) -> Self:
         """Learn the classes.
 
         Parameters
         ----------
         X
-            The images. Of several sources, a later one overrides an earlier one's labels.
+            The images. Of several sources, a later one overrides an earlier one's labels. Leave them out to learn
+            from `class_names` alone.
         y : sequence, optional
-            One label per image. Leave it out if the images bring their labels, as class folders do.
+            One label per image or, with `multi_label`, one list of tags per image or a 0/1 matrix. Leave it out if
+            the images bring their labels, as class folders do.
         groups : sequence, optional
             One value per image, such as its camera. A group is held out whole when the model scores itself.
         group_by : str, optional
@@ -126,25 +148,14 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         >>> libfs.FewShotClassifier().fit(images, ["warm", "cold"]).classes_.tolist()
         ['cold', 'warm']
         """
-        table = with_groups(read_source(X, y, tally=tally), group_by)
-        if groups is not None:
-            if len(groups) != len(table):
-                raise LibfsError(f"got {len(table):,} images but {len(groups):,} groups.")
-            table = replace(table, groups=list(groups))
-        table = table.labelled()
-        warn_of_joined_tags(table.labels)
+        table = self._labelled(() if X is None else X, y, groups, group_by, tally)
         backbones, head = self._unfitted(table)
+        label_type = object if getattr(y, "dtype", None) == np.dtype(object) else None
+        descriptions = read_class_names(self.class_names)
+        fitting = Fitting(table, head, backbones, descriptions, self.use_names, self.use_views, self.prune, label_type)
         with connected(self.settings) as settings:
-            table, changes = with_latest_labels(table, settings)
-            rows = load_rows(with_ranges(table, settings), backbones, settings)
-        labels = np.array(rows.labels, dtype=object if getattr(y, "dtype", None) == np.dtype(object) else None)
-        units = inseparable_units(rows.keys, rows.groups)
-        self.head_ = fit_head(head, rows.features, labels, units)
-        self.backbones_, self.ranges_ = backbones, rows.table.ranges
-        truth = np.searchsorted(self.classes_, labels)
-        paths = [os.path.abspath(path) if _is_file(rows, row) else "" for row, path in enumerate(rows.paths)]
-        self.examples_ = LabelledImages.of(rows.features, blocks_of(backbones), truth, units, paths, rows.keys)
-        self.summary_ = FitSummary.of(self.head_, rows, truth, units, changes)
+            parts, self.summary_ = fitting.run(settings)
+        self.head_, self.backbones_, self.examples_, self.ranges_ = parts
         return self
 
     fit_sources = fit
@@ -165,7 +176,8 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         Returns
         -------
         ndarray of shape (n,)
-            Labels, of the type that they were fitted with. `classify` gives them with paths and confidence.
+            Labels, of the type that they were fitted with. `classify` gives them with paths and confidence. With
+            `multi_label` each is a list of tags. A model of one class gives None for an image that is not of it.
 
         Examples
         --------
@@ -174,6 +186,8 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         ['red', 'blue']
         """
         table = self._without_skipping(X)
+        if isinstance(self.head_, AutoTags | OneClass):
+            return np.fromiter((record["label"] for record in self.classify(table)), object)
         if isinstance(self.head_, Head):
             parts = [self.classes_[probabilities.argmax(1)] for _, probabilities in self._scored(table)]
         else:
@@ -192,7 +206,8 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         Returns
         -------
         ndarray of shape (n, classes)
-            With columns in the order of `classes_`.
+            With columns in the order of `classes_`. Tags have a probability each. A model of one class gives the
+            share of that class's images that are less typical than this one.
 
         Examples
         --------
@@ -223,8 +238,12 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         >>> libfs.FewShotClassifier().fit("labelled/").score("labelled/")
         1.0
         """
-        table = read_source(X, y).labelled()
-        return float(accuracy_score(table.labels, self.predict(table).tolist(), sample_weight=sample_weight))
+        table = (read_tags(X, y) if self.multi_label else read_source(X, y)).labelled()
+        truth = [list(label) if self.multi_label else label for label in table.labels]
+        if len(self.classes_) == 1 and not self.multi_label:
+            truth = [label if label == self.classes_[0] else None for label in truth]
+        is_right = [found == label for found, label in zip(self.predict(table).tolist(), truth)]
+        return float(np.average(is_right, weights=sample_weight))
 
     def classify(
         self,
@@ -274,15 +293,13 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         ('unsorted/0.png', 'blue', 'blue')
         """
         check_is_fitted(self)
-        loss = None if unknown is False else UNKNOWN_LOSS if unknown is True else unknown
-        if loss is not None and any(backbone.is_pixels for backbone in self.backbones_):
-            raise LibfsError("this learner has no fixed features by which to tell unknown images. Use another model.")
+        if top_k < 1:
+            raise LibfsError(f"top_k must be 1 or more, not {top_k}.")
+        rule = self._unknown_rule(unknown)
         scored = self._scored(read_source(sources, tally=tally), tiles)
         answers = with_nearest(self.examples_, scored if on_batch is None else reported_to(on_batch, scored))
         classes = self.classes_.tolist()
-        found = records(
-            classes, self.examples_, answers, unknown=loss, top_k=top_k, all_probabilities=all_probabilities
-        )
+        found = records(classes, self.examples_, answers, rule=rule, top_k=top_k, all_probabilities=all_probabilities)
         return found if min_confidence is None else leave_doubtful(found, min_confidence)
 
     def as_transductive(self) -> Self:
@@ -347,11 +364,28 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         check_is_fitted(self)
         export_model(self, path, int8=int8, unknown=unknown)
 
+    def _labelled(self, X: Any, y: Any, groups: Any, group_by: str | None, tally: Tally | None) -> ImageTable:
+        table = read_tags(X, y, tally=tally) if self.multi_label else with_none_as_label(read_source(X, y, tally=tally))
+        table = with_groups(table, group_by)
+        if groups is not None:
+            if len(groups) != len(table):
+                raise LibfsError(f"got {len(table):,} images but {len(groups):,} groups.")
+            table = replace(table, groups=list(groups))
+        table = table.labelled()
+        if not self.multi_label:
+            warn_of_joined_tags(table.labels)
+        return table
+
     def _unfitted(self, table: ImageTable) -> tuple[tuple[Backbone, ...], Any]:
-        """The backbones and a fresh head. Whatever can be refused is refused here, before the extraction."""
-        ways = _check_training_size(table.labels)
+        """The backbones and a fresh head."""
+        if self.multi_label and (self.head, self.ensemble, self.learner) != ("auto", None, None):
+            raise LibfsError(
+                "only the auto head learns several labels per image. Leave out head, ensemble and learner."
+            )
         if self.learner is None:
             self._make_head(())  # a wrong head must not wait for weights to download
+            if not len(table) and not self.class_names:
+                raise LibfsError("there is nothing to learn from. Give labelled images, or names with --class.")
             backbones = choose_backbones(None if self.library == "default" else self.library, [table])
             return backbones, self._make_head(backbones)
         if (self.library, self.head, self.ensemble) != ("default", "auto", None):
@@ -359,11 +393,13 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         from libfs.training.learner import load_learner
 
         learner = load_learner(self.learner)
-        learner.check_ways(ways)
+        learner.check_ways(len(set(table.labels) - {NONE_OF_THESE}))
         return learner.backbones, learner.make_head(**self._named_head_params())
 
     def _make_head(self, backbones: Sequence[Backbone]) -> Any:
-        if isinstance(self.head, str):
+        if self.multi_label:
+            head = heads.build(AutoTags, None, self._named_head_params())
+        elif isinstance(self.head, str):
             head = heads.make(self.head, **self._named_head_params())
         else:
             head = clone(self.head).set_params(**self.head_params or {})
@@ -389,16 +425,34 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
     def _scored(self, table: ImageTable, tiles: int | None = None) -> Iterator[tuple[Rows, np.ndarray]]:
         if not _has_probabilities(self):
             raise LibfsError(f"{type(self.head_).__name__} gives no probabilities. Use `predict`, or another head.")
-        return probabilities_for(self.head_, self._rows(table, tiles))
+        if not isinstance(self.head_, OneClass):
+            return probabilities_for(self.head_, self._rows(table, tiles))
+        rule, blocks = UnknownRule.of(self.examples_, 1, UNKNOWN_LOSS), self.examples_.blocks
+        return (
+            (rows, rule.typicality(directions_of(rows.features, blocks)).numpy()) for rows in self._rows(table, tiles)
+        )
+
+    def _unknown_rule(self, unknown: bool | float) -> UnknownRule | None:
+        """A model of one class always has one."""
+        loss = loss_from(unknown)
+        if loss is None and not isinstance(self.head_, OneClass):
+            return None
+        if any(backbone.is_pixels for backbone in self.backbones_):
+            raise LibfsError("this learner has no fixed features by which to tell unknown images. Use another model.")
+        class_count = 1 if self.multi_label else len(self.classes_)
+        loss = UNKNOWN_LOSS if loss is None else loss
+        return UnknownRule.of(self.examples_, class_count, loss, by_lead=not getattr(self.head_, "transductive", False))
 
 
-def load(path: str | os.PathLike[str], **settings: Any) -> FewShotClassifier:
+def load(path: str | os.PathLike[str], *, modules: Any = (), **settings: Any) -> FewShotClassifier:
     """Read a model file. It holds no code, so nothing in it is run.
 
     Parameters
     ----------
     path : path
         A file from `libfs fit` or `FewShotClassifier.save`.
+    modules : list of torch.nn.Module, optional
+        The networks of your own that the model was fitted with, which no file holds. Their weights are checked.
     **settings
         How to run it here: `device`, `cache` and the other keywords of `libfs.Settings`.
 
@@ -414,32 +468,12 @@ def load(path: str | os.PathLike[str], **settings: Any) -> FewShotClassifier:
     """
     Settings.from_keywords(settings)
     parts = read_model(path)
+    parts = parts._replace(backbones=attach_modules(parts.backbones, modules))
     member, voting = (parts.head.head, parts.head.voting) if isinstance(parts.head, Ensemble) else (parts.head, None)
     parameters = {key: value for key, value in member.get_params().items() if key not in ("blocks", "random_state")}
     name = heads.name_of(member)
-    head = name if name in heads.HEADS else clone(member)
+    head = "auto" if isinstance(member, AutoTags | OneClass) else name if name in heads.HEADS else clone(member)
     model = FewShotClassifier(parts.backbones, head, voting, parameters, member.random_state, **settings)
+    model.multi_label = isinstance(member, AutoTags)
     model.head_, model.backbones_, model.examples_, model.ranges_ = parts
     return model
-
-
-def fit_head(head: Any, features: np.ndarray, labels: Any, units: np.ndarray) -> Any:
-    return head.fit(features, labels, groups=units) if isinstance(head, Head) else head.fit(features, labels)
-
-
-def _is_file(rows: Rows, row: int) -> bool:
-    image = rows.table.images[rows.positions[row]]
-    return isinstance(image, str) or bool(getattr(image, "filename", ""))
-
-
-def _check_training_size(labels: Sequence[Any]) -> int:
-    """Refuse what is too small or too large to fit. Returns the number of classes."""
-    classes = set(labels)
-    check_class_count(classes)
-    if len({isinstance(label, str) for label in classes}) > 1:
-        raise LibfsError("some labels are text and others numbers, as happens where a source is a file. Use text.")
-    if len(classes) > MAX_CLASSES:
-        raise LibfsError(f"{len(classes):,} classes is over the limit of {MAX_CLASSES:,}. Is each image its own class?")
-    if len(labels) > MAX_LABELLED:
-        raise LibfsError(f"{len(labels):,} labelled images is over the limit of {MAX_LABELLED:,}. Fit on a sample.")
-    return len(classes)

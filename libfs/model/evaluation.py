@@ -19,7 +19,8 @@ from libfs.features.planning import with_latest_labels, with_model_ranges
 from libfs.features.rows import Rows, load_rows
 from libfs.heads.calibration import assign_folds, cross_validate, inseparable_units
 from libfs.heads.estimator import check_class_count
-from libfs.model.classifier import FewShotClassifier, fit_head
+from libfs.model.classifier import FewShotClassifier
+from libfs.model.fitting import fit_head
 from libfs.model.metrics import Evaluation, UnknownScore
 
 # The label of an image that a person has marked as none of the classes. No text from a file is this.

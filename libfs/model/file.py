@@ -1,6 +1,7 @@
 """The model file: a fitted head with its backbones, as arrays and JSON."""
 
 import os
+from dataclasses import fields
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,11 +14,15 @@ from libfs.data.table import PixelRanges
 from libfs.extractors.backbone import Backbone, blocks_of
 from libfs.extractors.trained import pack_backbones, packed_backbones
 from libfs.heads import HEADS, Head
+from libfs.heads.auto.tags import AutoTags
+from libfs.heads.one_class import OneClass
 from libfs.heads.storage import pack_head, unpack_head
-from libfs.model.examples import LabelledImages
+from libfs.model.examples import LabelledImages, blank_extras
 
 MODEL_FILE = ArrayFile("model", 2, "Write one with `libfs fit SOURCE -o MODEL`.")
-_EXAMPLE_ARRAYS = ("labels", "keys", "directions", "held_out")
+_EXAMPLE_ARRAYS = [field.name for field in fields(LabelledImages) if field.name not in ("blocks", "paths")]
+# The heads that `fit` picks by itself, for tags and for a single class.
+_IMPLIED_HEADS = {kind.stored_name: kind for kind in (AutoTags, OneClass)}
 
 
 class FittedParts(NamedTuple):
@@ -49,7 +54,7 @@ def read_model(path: str | os.PathLike[str]) -> FittedParts:
     description, arrays = MODEL_FILE.read(path)
     backbones = packed_backbones(description, arrays)
     blocks = blocks_of(backbones)
-    kinds = HEADS
+    kinds = HEADS | _IMPLIED_HEADS
     if description["head"] not in kinds:
         from libfs.training.learner import STORED_HEADS as kinds
     head = unpack_head(description, arrays, blocks, kinds)
@@ -60,4 +65,6 @@ def read_model(path: str | os.PathLike[str]) -> FittedParts:
     folder = os.path.realpath(Path(path).parent)
     paths = [name and os.path.normpath(os.path.join(folder, name)) for name in description["example_paths"]]
     ranges = {kind: (low, high) for kind, (low, high) in description.get("pixel_ranges", {}).items()}
-    return FittedParts(head, backbones, LabelledImages(blocks, paths, **under("examples/", arrays)), ranges)
+    remembered = under("examples/", arrays)
+    remembered = blank_extras(remembered["directions"]) | remembered  # version 1 has none of these
+    return FittedParts(head, backbones, LabelledImages(blocks, paths, **remembered), ranges)

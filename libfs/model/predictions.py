@@ -8,13 +8,12 @@ import numpy as np
 from torch import Tensor
 
 from libfs.data.images import content_mark
-from libfs.errors import LibfsError
 from libfs.features.rows import Rows
 from libfs.heads import Head
+from libfs.heads.auto.tags import TAG_THRESHOLD
 from libfs.model import Record
-from libfs.model.examples import LabelledImages, directions_of
-
-UNKNOWN_LOSS = 0.05
+from libfs.model.examples import LabelledImages, directions_of, logits_of
+from libfs.model.unknowns import UnknownRule
 
 
 class Answers(NamedTuple):
@@ -51,35 +50,61 @@ def records(
     examples: LabelledImages,
     answers: Iterable[Answers],
     *,
-    unknown: float | None,
+    rule: UnknownRule | None,
     top_k: int,
     all_probabilities: bool,
 ) -> Iterator[Record]:
-    """One dict per image. With `unknown`, the share of known images to lose, an unfamiliar one has the label None."""
-    if top_k < 1:
-        raise LibfsError(f"top_k must be 1 or more, not {top_k}.")
-    floors = None if unknown is None else examples.floors(unknown)
-    ranked = [rank_columns(rank) for rank in range(1, min(top_k, len(classes)) + 1)]
+    """One dict per image. One that the `rule` finds unfamiliar has the label None."""
+    has_tags = examples.tags.shape[1] > 0
     for part in answers:
-        rankings = np.argsort(-part.probabilities, axis=1, kind="stable")[:, : len(ranked)].tolist()
         probabilities = part.probabilities.round(6)
-        rejected = None if floors is None else examples.unfamiliar(part.directions, floors)
-        for row, path in enumerate(part.rows.paths):
-            record: Record = {"path": path}
-            for (label_column, confidence_column), position in zip(ranked, rankings[row]):
-                record[label_column] = classes[position]
-                record[confidence_column] = float(probabilities[row, position])
+        labelled = _tagged(classes, part.probabilities) if has_tags else _ranked(classes, part.probabilities, top_k)
+        rejected = None if rule is None else rule(part.directions, rule_logits(examples, part.probabilities)).tolist()
+        for row, (path, labels) in enumerate(zip(part.rows.paths, labelled)):
+            record: Record = {"path": path, **labels}
             if rejected is not None:
                 record["best_guess"] = record["label"]
                 record["label"] = None if rejected[row] else record["label"]
-            record["nearest"] = examples.paths[part.nearest[row]]
-            record["nearest_label"] = classes[examples.labels[part.nearest[row]]]
-            record["similarity"] = round(float(part.similarity[row]), 4)
-            if all_probabilities:
+            if (nearest := part.nearest[row]) >= 0:
+                record["nearest"] = examples.paths[nearest]
+                record["nearest_label"] = _label_of_example(classes, examples, nearest)
+                record["similarity"] = round(float(part.similarity[row]), 4)
+            if all_probabilities or has_tags:
                 record |= {f"p:{name}": value for name, value in zip(classes, probabilities[row].tolist())}
             record |= part.rows.box_columns(row)
             record["content"] = content_mark(part.rows.keys[row])
             yield record
+
+
+def rule_logits(examples: LabelledImages, probabilities: np.ndarray) -> Tensor:
+    """What the rule for unknown images takes. It counts all images of a model with tags as one class."""
+    return logits_of(probabilities[:, :1] if examples.tags.shape[1] else probabilities)
+
+
+def tags_of(classes: Sequence[Any], present: np.ndarray) -> list[Any]:
+    return [classes[column] for column in np.flatnonzero(present).tolist()]
+
+
+def _ranked(classes: Sequence[Any], probabilities: np.ndarray, top_k: int) -> Iterator[Record]:
+    columns = [rank_columns(rank) for rank in range(1, min(top_k, len(classes)) + 1)]
+    rankings = np.argsort(-probabilities, axis=1, kind="stable")[:, : len(columns)].tolist()
+    for ranking, rounded in zip(rankings, probabilities.round(6)):
+        record: Record = {}
+        for (label_column, confidence_column), position in zip(columns, ranking):
+            record[label_column] = classes[position]
+            record[confidence_column] = float(rounded[position])
+        yield record
+
+
+def _tagged(classes: Sequence[Any], probabilities: np.ndarray) -> Iterator[Record]:
+    """The confidence is that in the least certain of an image's decisions."""
+    confidences = np.maximum(probabilities, 1 - probabilities).min(1).round(6).tolist()
+    for present, confidence in zip(probabilities >= TAG_THRESHOLD, confidences):
+        yield {"label": tags_of(classes, present), "confidence": confidence}
+
+
+def _label_of_example(classes: Sequence[Any], examples: LabelledImages, position: int) -> Any:
+    return tags_of(classes, examples.tags[position]) if examples.tags.shape[1] else classes[examples.labels[position]]
 
 
 def rank_columns(rank: int) -> tuple[str, str]:

@@ -15,8 +15,8 @@ import libfs
 from libfs.data import images
 from libfs.extractors.naming import describe
 from libfs.heads.calibration import assign_folds, inseparable_units
-from libfs.model.classifier import MAX_LABELLED
 from libfs.model.examples import LabelledImages
+from libfs.model.fitting import MAX_LABELLED
 from tests.making import COLOURS, picture, write_classes
 
 

@@ -13,8 +13,7 @@ from safetensors.torch import load, save, save_file
 
 import libfs
 from libfs.extractors import catalog, checkpoints
-from libfs.extractors.backbone import Backbone, Output
-from libfs.extractors.catalog import SIGLIP2_BASE
+from libfs.extractors.backbone import SIGLIP2_BASE, Backbone, Output
 from libfs.extractors.devices import Target
 from libfs.extractors.fused import families
 from libfs.extractors.naming import describe

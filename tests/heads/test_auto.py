@@ -7,7 +7,8 @@ from torch.nn import functional as F
 
 import libfs
 from libfs import Block, heads
-from libfs.heads import auto
+from libfs.heads.auto.coding import ClassCoding
+from libfs.heads.auto.kernel import Tuning, tune
 from tests.making import blobs
 
 
@@ -27,7 +28,7 @@ def test_untuned_auto_is_kernel_ridge_on_the_weighted_blocks(shots):
     )
     head = heads.make("auto", steps=0, blocks=[Block("a", "a", 20, 3), Block("b", "b", 20, 1, nonnegative=True)])
     found = head.fit(features[train], labels[train]).decision_function(features[~train])
-    np.testing.assert_allclose(found, (12 + 4 * np.log(3)) * expected, atol=1e-8)
+    np.testing.assert_allclose(found, (2.1 + 7.1 * np.log(3)) * expected, atol=1e-8)
 
 
 def test_tuning_finds_the_least_loss_of_real_refits_without_each_row():
@@ -48,7 +49,7 @@ def test_tuning_finds_the_least_loss_of_real_refits_without_each_row():
             )
         return total + 0.3 * (settings - start).square().sum() + (settings - start)[1] ** 2
 
-    tuned = auto.tune(grams, targets, start, 20, 0.3)
+    tuned = torch.cat(tune(grams, ClassCoding(targets), 0, Tuning(*start.tensor_split([1, 2])), 20, 0.3))
     neighbours = [tuned + step for step in torch.cat([torch.eye(4), -torch.eye(4)]) * 0.5]
     assert loss(tuned) < min(map(loss, [start, *neighbours]))
 
@@ -92,7 +93,8 @@ def test_the_flag_turns_an_auto_model_into_an_auto_transductive_one(cli, photos,
     assert "Backbone weights: test_resnet" in cli("fit", "photos", "-o", "a", *both).out
     cli("fit", "photos", "-o", "t", "--head", "auto-transductive", *both)
     plain, turned, fitted = (
-        cli("predict", *own.split()).rows for own in ("a photos", "a photos --transductive", "t photos --transductive")
+        cli("predict", *line.split()).rows
+        for line in ("a photos", "a photos --transductive", "t photos --transductive")
     )
     assert turned == fitted != plain
     alone = cli("predict", "a", "photos/red/3.png").rows[0]

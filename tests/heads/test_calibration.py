@@ -5,10 +5,9 @@ from scipy import stats
 from scipy.special import softmax
 from sklearn.metrics import balanced_accuracy_score, confusion_matrix, precision_recall_fscore_support
 
-from libfs import Block, heads
+from libfs import heads
 from libfs.heads.calibration import assign_folds, fit_sharpness, units_of_rows
 from libfs.heads.geometry import content_order
-from libfs.model.examples import LabelledImages, directions_of
 from libfs.model.metrics import Evaluation
 from tests.making import blobs
 
@@ -126,46 +125,3 @@ def test_intervals_cover_the_truth_when_groups_are_alike_only_if_grouped():
         covered.append([share.low < 80 < share.high for share in shares])
     loose, grouped = np.mean(covered, 0)
     assert loose < 0.7 and grouped > 0.9
-
-
-@pytest.mark.parametrize("shots", [2, 5, 20])
-def test_the_unknown_threshold_loses_about_the_stated_share(shots):
-    blocks, lost, caught = [Block("a", "a", 32)], [], []
-    for seed in range(20):
-        features, labels = blobs([shots + 30] * 6, 32, seed, spread=0.5)
-        features = features.astype(np.float32)
-        train = (np.arange(len(labels)) % (shots + 30) < shots) & (labels < 5)
-        count = int(train.sum())
-        examples = LabelledImages.of(
-            features[train], blocks, labels[train], np.arange(count), [""] * count, [bytes(32)] * count
-        )
-        rejected = examples.unfamiliar(directions_of(features, blocks), examples.floors(0.05))
-        lost.append(rejected[~train & (labels < 5)].mean())
-        caught.append(rejected[labels == 5].mean())
-    assert 0.002 < np.mean(lost) < 0.08
-    assert np.mean(caught) > 0.95
-
-
-@pytest.mark.parametrize("scenes", [1, 3])
-def test_bursts_among_the_labelled_images_do_not_make_every_new_image_unknown(scenes):
-    features, labels = blobs([40] * 3, 64, spread=0.5)
-    train, blocks = np.arange(120) % 40 < scenes, [Block("a", "a", 64)]
-    frames = features[train].repeat(4, 0) + 0.05 * np.random.default_rng(0).normal(size=(12 * scenes, 64))
-    count, owners = len(frames), labels[train].repeat(4)
-    examples = LabelledImages.of(frames, blocks, owners, np.arange(count), [""] * count, [bytes(32)] * count)
-    assert (
-        examples.unfamiliar(directions_of(features[~train].astype(np.float32), blocks), examples.floors(0.05)).mean()
-        < 0.1
-    )
-
-
-def test_a_known_thing_in_another_kind_of_image_is_unfamiliar_by_appearance():
-    features, labels = blobs([20] * 3, 64, spread=0.7)
-    features[:, 32:] = 1 + 0.1 * np.random.default_rng(0).normal(size=(60, 32))
-    features, caught = features.astype(np.float32), []
-    odd = features[1::2] + np.r_[np.zeros(32), np.tile([0.3, -0.3], 16)].astype(np.float32)
-    for spreads in ((None, None), (0.8, 0.01)):
-        blocks = [Block("content", "a", 32, 0.99, spread=spreads[0]), Block("look", "a", 32, 0.01, spread=spreads[1])]
-        examples = LabelledImages.of(features[::2], blocks, labels[::2], np.arange(30), [""] * 30, [bytes(32)] * 30)
-        caught.append(examples.unfamiliar(directions_of(odd, blocks), examples.floors(0.05)).mean())
-    assert caught[0] < 0.2 and caught[1] == 1

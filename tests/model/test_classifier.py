@@ -31,7 +31,7 @@ def saved(tiny, labelled, tmp_path):
 
 
 def test_the_classifier_equals_the_documented_pipeline(tiny, labelled):
-    model = clone(libfs.FewShotClassifier(library=tiny, head="auto")).fit(*labelled)
+    model = clone(libfs.FewShotClassifier(library=tiny, use_names=False, use_views=False)).fit(*labelled)
     extractor = libfs.FeatureExtractor(tiny)
     pipeline = make_pipeline(extractor, libfs.heads.make("auto", blocks=extractor.blocks)).fit(*labelled)
     assert model.predict(NEW).tolist() == list(COLOURS)
@@ -90,7 +90,13 @@ def test_mistakes_are_refused_before_any_image_is_read(tiny):
     with pytest.raises(libfs.LibfsError, match="2 images but 1 labels"):
         model.fit(["a.jpg", "b.jpg"], ["fox"])
     with pytest.raises(libfs.LibfsError, match="1 class, 'fox'"):
-        model.fit(["a.jpg", "b.jpg"], ["fox", "fox"])
+        libfs.FewShotClassifier(tiny, "ridge").fit(["a.jpg", "b.jpg"], ["fox", "fox"])
+    with pytest.raises(libfs.LibfsError, match="needs at least two images"):
+        model.fit(["a.jpg"], ["fox"])
+    with pytest.raises(libfs.LibfsError, match="'owl' has no labelled image"):
+        libfs.FewShotClassifier(tiny, class_names=["owl"]).fit(["a.jpg", "b.jpg"], ["fox", "deer"])
+    with pytest.raises(libfs.LibfsError, match="nothing to learn from"):
+        model.fit()
 
 
 class Trap:

@@ -10,7 +10,7 @@ from libfs.labelling.answers import TAG_SEPARATOR, Answer, Entry
 from libfs.labelling.live.labels_file import LabelsFile
 from libfs.labelling.live.pool import Pool
 from libfs.labelling.live.sources import Material
-from libfs.model.classifier import MAX_CLASSES
+from libfs.model.fitting import MAX_CLASSES
 
 _LONGEST_NAME = 200
 

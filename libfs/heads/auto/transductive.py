@@ -13,7 +13,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from libfs.errors import LibfsWarning
-from libfs.heads.auto import MOST_KEPT_EXAMPLES, SMALL_CLASS_HANDICAP, Auto, AutoState, embed
+from libfs.heads.auto.coding import SMALL_CLASS_HANDICAP
+from libfs.heads.auto.head import MOST_KEPT_EXAMPLES, Auto, AutoState
+from libfs.heads.auto.kernel import embed
 from libfs.heads.geometry import inner
 from libfs.heads.parameters import Count
 
@@ -55,7 +57,22 @@ def evenness(labels: Tensor) -> Tensor:
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class AutoTransductive(Auto):
-    """`auto`, refined by self-training on the queries, whatever their class proportions."""
+    """`auto`, refined by self-training on the queries, whatever their class proportions.
+
+    Parameters
+    ----------
+    rounds : int, default=15
+        Rounds of self-training.
+    alpha, gate, steps, shrinkage, blocks, random_state, calibrate
+        As for `Auto`.
+
+    Examples
+    --------
+    >>> features = [[4, 0, 1], [5, 1, 1], [0, 4, 1], [1, 5, 1]]
+    >>> head = libfs.heads.AutoTransductive().fit(features, ["fox", "fox", "owl", "owl"])
+    >>> head.predict([[5, 1, 0], [1, 5, 0]]).tolist()
+    ['fox', 'owl']
+    """
 
     rounds: Count = 15
 
@@ -71,7 +88,7 @@ class AutoTransductive(Auto):
     def logits(self, state: AutoState, query: Tensor) -> Tensor:
         inductive = super().logits(state, query)
         if not state.support.shape[-2]:
-            message = f"with over {MOST_KEPT_EXAMPLES:,} labelled images, each image is classified on its own."
+            message = f"with no labelled images, or over {MOST_KEPT_EXAMPLES:,}, each image is classified on its own."
             warnings.warn(message, LibfsWarning, stacklevel=1)
             return inductive
         rows = F.normalize(embed(torch.cat([state.support, query], -2), state.mean, state.scales)[..., :-1], dim=-1)
