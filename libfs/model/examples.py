@@ -47,8 +47,9 @@ class LabelledImages:
         strangers: np.ndarray | None = None,
     ) -> "LabelledImages":
         directions = _half_directions(features, blocks)
-        held_out = _nearest_elsewhere(torch.from_numpy(directions).float(), blocks, labels, units)
+        held_out, in_burst = _nearest_elsewhere(torch.from_numpy(directions).float(), blocks, labels, units)
         examples = cls(blocks, paths, labels, key_array(keys), directions, held_out, **blank_extras(directions))
+        examples = replace(examples, leads=np.where(in_burst, np.nan, 0))  # a near copy gives its label away
         if strangers is None or not len(strangers):
             return examples
         examples = replace(examples, strangers=_half_directions(strangers, blocks))
@@ -57,8 +58,9 @@ class LabelledImages:
 
     def with_leads_of(self, head: Auto) -> "LabelledImages":
         """With how clearly a calibrated head answers for each example when it is held out."""
+        leads = np.where(np.isnan(self.leads), np.nan, head.leads_)
         logits_per_score = float(head.sharpness_ * head.state_.temperature)
-        return replace(self, leads=head.leads_, lead_weight=np.full(1, _LEAD_WEIGHT / logits_per_score))
+        return replace(self, leads=leads, lead_weight=np.full(1, _LEAD_WEIGHT / logits_per_score))
 
     @cached_property
     def key_set(self) -> frozenset[bytes]:
@@ -116,23 +118,28 @@ def directions_of(features: np.ndarray, blocks: Sequence[Block]) -> Tensor:
     return unit_blocks(torch.from_numpy(features), blocks)
 
 
-def _nearest_elsewhere(rows: Tensor, blocks: Sequence[Block], labels: np.ndarray, units: np.ndarray) -> np.ndarray:
-    """Similarities [n, measures] to the nearest row that is neither of the same unit nor a near copy."""
+def _nearest_elsewhere(
+    rows: Tensor, blocks: Sequence[Block], labels: np.ndarray, units: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Similarities [n, measures] to the nearest row of another unit that is no near copy, and which rows have one."""
     rows /= lengths(rows)  # rounding changed their lengths
     measures = _measures(blocks)
-    nearest, copies = torch.empty(len(rows), len(measures)), {}
-    if not len(rows):
-        return nearest.numpy()
-    for number, factors in enumerate(measures):
+    nearest = torch.empty(len(rows), len(measures))
+    has_copy = np.zeros(len(rows), bool)
+    copies = {}
+    for number, factors in enumerate(measures if len(rows) else ()):
         rows *= factors.sqrt()  # in place, which is right because the first measure's factors are all 1
         for start, panel in zip(range(0, len(rows), _ROWS_AT_ONCE), _product_panels(rows)):
-            related, same_class = (torch.from_numpy(of[start:][: len(panel), None] == of) for of in (units, labels))
+            part = slice(start, start + len(panel))
+            related = torch.from_numpy(units[part, None] == units)
             if start not in copies:  # the first measure decides
-                copies[start] = _near_copies(1 - panel, same_class, related).nonzero(as_tuple=True)
+                is_copy = _near_copies(1 - panel, torch.from_numpy(labels[part, None] == labels), related) & ~related
+                has_copy[part] = is_copy.any(1).numpy()
+                copies[start] = is_copy.nonzero(as_tuple=True)
             related[copies[start]] = True
-            nearest[start:][: len(panel), number] = panel.masked_fill_(related, -torch.inf).amax(1)
+            nearest[part, number] = panel.masked_fill_(related, -torch.inf).amax(1)
         del panel  # it may be a view of the whole table
-    return nearest.nan_to_num(neginf=np.nan).numpy()
+    return nearest.nan_to_num(neginf=np.nan).numpy(), has_copy
 
 
 def _product_panels(rows: Tensor) -> Iterable[Tensor]:
