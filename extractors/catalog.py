@@ -144,8 +144,9 @@ LIBRARIES: dict[str, tuple[Backbone, ...]] = {
     "paper": _PAPER,
     "bit": _BIT,
 }
-# The time that the costly members take, in relation to each other. `fit` may drop those that a task does not need.
-COSTS = {"siglip2-base@224": 1.3, "dinov2-small@280": 1.0, "dinov2-base@280": 2.9}
+# The time that these members take, in relation to each other. `fit` may drop those that a task does not need.
+TRANSFORMER_COSTS = {"siglip2-base@224": 1.35, "dinov2-small@280": 1.0, "dinov2-base@280": 2.9}
+COSTS = TRANSFORMER_COSTS | {"resnet18@128": 0.1, "densenet121@128": 0.15}
 MEMBERS: dict[str, Backbone] = BACKBONES | {member.name: member for library in LIBRARIES.values() for member in library}
 
 

@@ -1,7 +1,6 @@
 """Dropping the backbones that add nothing to a task, so that `predict` need not run them."""
 
 from collections.abc import Mapping, Sequence
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from torch.nn import functional as F
 
 from libfs.blocks import adjacent_slices
 from libfs.extractors.backbone import Backbone, blocks_of
-from libfs.extractors.catalog import COSTS
+from libfs.extractors.catalog import COSTS, TRANSFORMER_COSTS
 from libfs.heads import Auto
 from libfs.heads.auto.kernel import TUNING_ROWS
 from libfs.heads.geometry import content_order
@@ -31,10 +30,10 @@ def needed_backbones(
     names: Mapping[Any, np.ndarray] | None,
 ) -> tuple[Backbone, ...]:
     """All of them, or the fewer whose held-out answers are so nearly as good that the time saved is worth more."""
-    costly = [backbone for backbone in backbones if backbone.name in COSTS]
+    transformers = [backbone for backbone in backbones if backbone.name in TRANSFORMER_COSTS]
     classes, numbers = np.unique(labels, return_inverse=True)
     units_per_class = np.bincount(np.unique(np.stack([numbers, units]), axis=1)[0])
-    if len(costly) < 2 or units_per_class.min() < LEAST_PER_CLASS or len(names or classes) > len(classes):
+    if len(transformers) < 2 or units_per_class.min() < LEAST_PER_CLASS or len(names or classes) > len(classes):
         return tuple(backbones)
     sample = _sample(features, numbers)
     features, labels, units = features[sample], labels[sample], units[sample]
@@ -49,12 +48,11 @@ def needed_backbones(
         error = np.nanmean(np.square(trial.held_out_ - truth).sum(1))
         return float(error + _WORTH_OF_HALVING * np.log2(sum(COSTS.get(backbone.name, 0) for backbone in kept)))
 
-    choices = [
-        tuple(backbone for backbone in backbones if backbone not in dropped)
-        for count in range(len(costly))
-        for dropped in combinations(costly, count)
-    ]
-    return min(choices, key=price)
+    choices = [tuple(backbones)]
+    for transformer in transformers:
+        for droppable in (TRANSFORMER_COSTS, COSTS):
+            choices.append(tuple(other for other in backbones if other == transformer or other.name not in droppable))
+    return min(dict.fromkeys(choices), key=price)
 
 
 def columns_of(features: np.ndarray, backbones: Sequence[Backbone], kept: Sequence[Backbone]) -> np.ndarray:

@@ -28,7 +28,7 @@ def test_untuned_auto_is_kernel_ridge_on_the_weighted_blocks(shots):
     )
     head = heads.make("auto", steps=0, blocks=[Block("a", "a", 20, 3), Block("b", "b", 20, 1, nonnegative=True)])
     found = head.fit(features[train], labels[train]).decision_function(features[~train])
-    np.testing.assert_allclose(found, (2.1 + 7.1 * np.log(3)) * expected, atol=1e-8)
+    np.testing.assert_allclose(found, (2.6 + 8.7 * np.log(3)) * expected, atol=1e-8)
 
 
 def test_tuning_finds_the_least_loss_of_real_refits_without_each_row():

@@ -74,7 +74,7 @@ class ClassCoding(Coding):
 
     @property
     def temperature(self) -> float:
-        return 2.1 + 7.1 * math.log(self.targets.shape[-1])
+        return 2.6 + 8.7 * math.log(self.targets.shape[-1])
 
     @cached_property
     def peers(self) -> Tensor:

@@ -28,7 +28,9 @@ MOST_KEPT_EXAMPLES = 2000
 _LEAST_NORMALISED_WIDTH = 16
 # Classes that look alike are more often confused. The temperature starts lower by this power of their spread, down to
 # this logarithm of it.
-_CAUTION, _LEAST_NARROWNESS = 1.8, -0.45
+_CAUTION, _LEAST_NARROWNESS = 1.6, -0.45
+# Names add to the scores without adding as much certainty. The log temperature falls by this share of their size.
+_CAUTION_WITH_NAMES = 0.5
 # Names are folded into the weights, so their block's scale must not vanish.
 _LEAST_TEXT_SCALE = 1e-3
 # Each choice of views is judged at the best of these factors on the temperature, which was tuned without views.
@@ -243,6 +245,8 @@ class Auto(Head):
             scores = (support - variation.mean)[..., self._text_columns(support)] @ texts
             name_weight = names.weigh_names(scores, kernel.inverse_system(kernels, tuning, coding), coding)
             offsets = scores * names.weights_by_class(name_weight, coding)
+            size = offsets.square().sum(-1).mean(-1, keepdim=True).sqrt().to(temperature)
+            tuning = tuning._replace(temperature=temperature - _CAUTION_WITH_NAMES * size.clamp(max=1))
         if can_tune:
             tuning = kernel.tune(kernels, coding, offsets, tuning, self.steps, self.shrinkage)
         return tuning, name_weight
