@@ -85,7 +85,7 @@ def predict(
     shared.sum_up()
     if estimate := running.result():
         say(repr(estimate))
-    if rejection or counts[UNKNOWN]:
+    if rejection or (len(model.classes_) == 1 and not model.multi_label):
         say(f"Unknown: {counts[UNKNOWN]:,} of {total:,} images.")
     if min_confidence is not None:
         say(f"Doubtful, and left for a person: {counts[DOUBTFUL]:,} of {total:,} images.")
@@ -103,7 +103,7 @@ def evaluate(
         bool, Option("--unknown", help="Score --unknown, on labels that the model lacks and on status `none`.")
     ] = False,
     group_by: options.GroupBy = None,
-    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the confusion matrix and reliability.")] = None,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw the confusions and reliability, or curves.")] = None,
     confusion: Annotated[Path | None, Option(metavar="FILE", help="Write the confusion matrix as CSV.")] = None,
     json_file: Annotated[Path | None, Option("--json", metavar="FILE", help="Write every figure.")] = None,
     folds: Annotated[int, Option(min=2, help="The most folds for --cv.", rich_help_panel=RARE)] = 5,
@@ -115,18 +115,23 @@ def evaluate(
 
     Example: libfs evaluate species.model checked.csv --group-by camera --plot quality.png
     """
+    from libfs.model.metrics import Evaluation
+
     outputs = [(plot, PLOT), (confusion, CONFUSION_CSV), (json_file, EVALUATION_JSON)]
     options.check_outputs(outputs, [model_file, source])
     if plot:
         plot_format(plot)
     model, table = _load_model(model_file, shared, transductive), shared.read(source)
+    if confusion and (model.multi_label or len(model.classes_) == 1):
+        raise LibfsError("a model of tags, or of one class, has no confusion matrix. Use --json or --plot.")
     table = table.trusted() if trust_predictions else table
     rejection = unknown if unknown_loss is None else unknown_loss
     found = libfs.evaluate(model, table, cv=folds if cv else None, unknown=rejection, group_by=group_by)
     shared.sum_up()
     show(repr(found))
     write_text(json_file, EVALUATION_JSON, found.to_json)
-    write_text(confusion, CONFUSION_CSV, lambda: found.confusion_table().to_csv())
+    if isinstance(found, Evaluation):
+        write_text(confusion, CONFUSION_CSV, found.confusion_table().to_csv)
     if plot:
         from libfs.model.plots import plot_evaluation
 

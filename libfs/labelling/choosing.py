@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from libfs.blocks import Block
 from libfs.heads.geometry import inner, lengths, unit_blocks
 from libfs.heads.large_matrices import gram
+from libfs.model.unknowns import UNKNOWN_LOSS
 
 SKETCH_WIDTH = 512
 # The choice compares every candidate with every other, so it takes no more than this many.
@@ -41,7 +42,12 @@ def sketch(features: np.ndarray, blocks: Sequence[Block]) -> np.ndarray:
 
 
 def choose(
-    directions: np.ndarray, labelled: ArrayLike | None, probabilities: np.ndarray | None, count: int
+    directions: np.ndarray,
+    labelled: ArrayLike | None,
+    probabilities: np.ndarray | None,
+    count: int,
+    *,
+    multi_label: bool = False,
 ) -> list[int]:
     """The positions of up to `count` images to label, the most useful first.
 
@@ -58,8 +64,10 @@ def choose(
     probabilities : array of shape (n, classes), or None
         A model's answers for `directions`, if there is a model.
     count : int
+    multi_label : bool, default False
+        Whether the probabilities are those of tags.
     """
-    doubt = np.ones(len(directions)) if probabilities is None else doubt_of(probabilities)
+    doubt = np.ones(len(directions)) if probabilities is None else doubt_of(probabilities, multi_label=multi_label)
     return choose_by_doubt(directions, labelled, doubt, count)
 
 
@@ -79,12 +87,16 @@ def choose_by_doubt(directions: np.ndarray, labelled: ArrayLike | None, doubt: n
     return candidates[picks].tolist()
 
 
-def doubt_of(probabilities: np.ndarray) -> np.ndarray:
-    """One less the best class's lead over the second. A single column is the probability of one class."""
-    if probabilities.shape[1] == 1:
-        probabilities = np.hstack([probabilities, 1 - probabilities])
-    second, best = np.partition(probabilities, -2, axis=1)[:, -2:].T
-    return np.maximum(1 - (best - second), _LEAST_DOUBT)
+def doubt_of(probabilities: np.ndarray, *, multi_label: bool = False) -> np.ndarray:
+    """One less the best answer's lead over the second. With tags, that is for the least certain tag."""
+    if multi_label:
+        lead = np.abs(2 * probabilities - 1).min(1)
+    elif probabilities.shape[1] == 1:  # a model of one class gives a typicality, and decides at `UNKNOWN_LOSS`
+        lead = np.abs(probabilities[:, 0] - UNKNOWN_LOSS) / (probabilities[:, 0] + UNKNOWN_LOSS)
+    else:
+        second, best = np.partition(probabilities, -2, axis=1)[:, -2:].T
+        lead = best - second
+    return np.maximum(1 - lead, _LEAST_DOUBT)
 
 
 def _shortlist(positions: np.ndarray, doubt: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from libfs.blocks import Block
 from libfs.data.images import content_mark
 from libfs.data.inputs import read_source
+from libfs.data.table import ImageTable
 from libfs.data.tally import Tally
 from libfs.errors import LibfsError
 from libfs.extractors.backbone import blocks_of
@@ -19,7 +20,9 @@ from libfs.features.rows import Rows, stream_rows
 from libfs.features.settings import Settings
 from libfs.labelling.choosing import MOST_CANDIDATES, choose_by_doubt, doubt_of, sketch
 from libfs.model import Record
+from libfs.model.batches import answered_batches
 from libfs.model.classifier import FewShotClassifier
+from libfs.model.names import ClassNames
 
 MOST_SUGGESTIONS = 2000
 
@@ -37,7 +40,7 @@ def suggest(
     sources: Any,
     n: int = 30,
     *,
-    class_names: Sequence[str] | Mapping[str, str] | None = None,
+    class_names: ClassNames | None = None,
     library: BackboneNames | None = None,
     tally: Tally | None = None,
     **settings: Any,
@@ -96,8 +99,9 @@ def suggest(
         pool = _most_promising(_candidates_without_model(batches, blocks_of(backbones)))
         labelled = None
     else:
-        pool = _most_promising(_candidates(model, model._scored(table)))
-        labelled = sketch(model.examples_.directions, model.examples_.blocks)
+        pool = _most_promising(_candidates(model, table))
+        examples = model.examples_
+        labelled = np.concatenate([sketch(part, examples.blocks) for part in (examples.directions, examples.strangers)])
     if not pool:
         raise LibfsError("the model was fitted on all of these images already, so there is nothing to suggest.")
     directions = np.stack([candidate.direction for candidate in pool])
@@ -118,13 +122,11 @@ def _most_promising(candidates: Iterable[_Candidate]) -> list[_Candidate]:
     return sorted(heap, key=lambda candidate: candidate.key)
 
 
-def _candidates(model: FewShotClassifier, scored: Iterable[tuple[Rows, np.ndarray]]) -> Iterator[_Candidate]:
-    classes = model.classes_.tolist()
-    for rows, probabilities in scored:
-        guesses = [
-            (classes[best], round(float(row[best]), 3)) for row, best in zip(probabilities, probabilities.argmax(1))
-        ]
-        for candidate in _describe(rows, model.examples_.blocks, doubt_of(probabilities), guesses):
+def _candidates(model: FewShotClassifier, table: ImageTable) -> Iterator[_Candidate]:
+    for rows, probabilities, records in answered_batches(model, table):
+        doubts = doubt_of(probabilities, multi_label=model.multi_label)
+        guesses = [(record["label"], round(record["confidence"], 3)) for record in records]
+        for candidate in _describe(rows, model.examples_.blocks, doubts, guesses):
             if candidate.key not in model.examples_.key_set:
                 yield candidate
 

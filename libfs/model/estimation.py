@@ -85,7 +85,7 @@ def estimate(model: "FewShotClassifier", sources: Any, *, tally: Tally | None = 
     Parameters
     ----------
     model : FewShotClassifier
-        A fitted model.
+        A fitted model of two or more classes, or of tags. With tags, an image is right if all of its tags are.
     sources
         The images, in any form that `libfs.read_source` takes. Those that the model was fitted on are left out, and
         any labels are ignored. Any number takes bounded memory.
@@ -116,12 +116,14 @@ def estimate(model: "FewShotClassifier", sources: Any, *, tally: Tally | None = 
     return found
 
 
-def estimate_from(probabilities: np.ndarray, classes: Sequence[Any], labelled: ArrayLike) -> AccuracyEstimate:
+def estimate_from(
+    probabilities: np.ndarray, classes: Sequence[Any], labelled: ArrayLike, *, multi_label: bool = False
+) -> AccuracyEstimate:
     """The estimate for the probabilities [n, classes] of at least one unlabelled image.
 
     `labelled` is how many labelled images of each class the model learned from.
     """
-    totals = _Totals(len(classes))
+    totals = _Totals(len(classes), multi_label)
     totals.add(probabilities)
     return totals.estimate(classes, np.asarray(labelled))
 
@@ -140,12 +142,17 @@ class RunningEstimate:
 
     def __init__(self, model: "FewShotClassifier") -> None:
         self._model = model
-        self._totals = _Totals(len(model.classes_))
+        self._totals = _Totals(len(model.classes_), model.multi_label)
         self._held: deque[tuple[Rows, np.ndarray]] = deque()
 
     @property
     def obstacle(self) -> str:
         """Why this model's confidence says nothing of its accuracy, if that is so."""
+        if len(self._model.classes_) == 1 and not self._model.multi_label:
+            return (
+                "a model of one class has seen nothing else, so it cannot tell how often other images pass for it. "
+                "Label some of both kinds, and use `libfs evaluate`."
+            )
         if not getattr(self._model.head_, "calibrate", False):
             return "this model's confidence is not calibrated, so its accuracy cannot be estimated without labels."
         return ""
@@ -173,13 +180,17 @@ class RunningEstimate:
         if self.obstacle or not self._totals.images:
             return None
         classes = self._model.classes_.tolist()
-        return self._totals.estimate(classes, np.bincount(self._model.examples_.labels, minlength=len(classes)))
+        examples = self._model.examples_
+        if self._model.multi_label:
+            return self._totals.estimate(classes, examples.tags.sum(0))
+        return self._totals.estimate(classes, np.bincount(examples.labels, minlength=len(classes)))
 
 
 class _Totals:
     """Sums over images, from which every figure follows."""
 
-    def __init__(self, classes: int) -> None:
+    def __init__(self, classes: int, multi_label: bool) -> None:
+        self.multi_label = multi_label
         self.images = 0
         self.right = 0.0
         self.counts = np.zeros(classes)
@@ -188,13 +199,18 @@ class _Totals:
 
     def add(self, probabilities: np.ndarray) -> None:
         self.images += len(probabilities)
-        self.right += float(probabilities.max(1).sum())
+        if self.multi_label:
+            self.right += float(np.maximum(probabilities, 1 - probabilities).prod(1).sum())
+        else:
+            self.right += float(probabilities.max(1).sum())
         self.counts += probabilities.sum(0)
         self.doubts += (probabilities * (1 - probabilities)).sum(0)
 
     def estimate(self, classes: Sequence[Any], labelled: np.ndarray) -> AccuracyEstimate:
         counts = dict(zip(classes, self._counts(labelled)))
-        return AccuracyEstimate(*self._accuracy(int(labelled.sum())), counts, self.images, _notes(labelled))
+        return AccuracyEstimate(
+            *self._accuracy(int(labelled.sum())), counts, self.images, _notes(labelled, self.multi_label)
+        )
 
     def _accuracy(self, labels: int) -> Share:
         """Jeffreys' interval, as if the share had been found by checking `evidence` images."""
@@ -211,8 +227,10 @@ class _Totals:
         return list(map(Count, self.counts.tolist(), lows, highs))
 
 
-def _notes(labelled: np.ndarray) -> list[str]:
+def _notes(labelled: np.ndarray, multi_label: bool) -> list[str]:
     notes = ["This assumes that every image is of one of the model's classes."]
+    if multi_label:
+        notes = ["This counts an image as right only if all of its tags are."]
     if not labelled.any():
         notes.append("It rests on the class names alone, and may be far off. Label a few images of each class.")
     elif np.median(labelled) < _ENOUGH_LABELS:

@@ -9,7 +9,7 @@ from sklearn.metrics import average_precision_score, precision_recall_fscore_sup
 import libfs
 from libfs.model.metrics import Evaluation
 from libfs.model.presence_metrics import OneClassEvaluation, TagEvaluation
-from tests.making import write_classes
+from tests.making import COLOURS, picture, write_classes
 
 
 def write_static(path, seed=0):
@@ -65,3 +65,63 @@ def test_one_class_is_scored_by_its_ranking_and_by_its_decisions():
     assert found.auroc == pytest.approx(100 * 5 / 6)
     assert (found.unknown.caught.value, found.unknown.lost.value) == pytest.approx((50, 100 / 3))
     assert OneClassEvaluation("good", truth[:3], scores[:3], truth[:3], np.arange(3)).auroc is None
+
+
+def write_tagged(folder, count, seed):
+    """Pictures with a red half, a blue half, both or neither, and the label file that says so."""
+    Path(folder).mkdir()
+    lines = ["path,label"]
+    for number in range(count):
+        image, tags = picture([seed, number], colour=(128, 128, 128)), []
+        for tag, left, is_there in [("red", 0, number % 2), ("blue", 32, number // 2 % 2)]:
+            if is_there:
+                image.paste(COLOURS[tag], (left, 0, left + 32, 40))
+                tags.append(tag)
+        image.save(f"{folder}/{number}.png")
+        lines.append(f"{number}.png,{';'.join(tags) or '-'}")
+    Path(folder, "labels.csv").write_text("\n".join(lines))
+    return f"{folder}/labels.csv"
+
+
+def test_a_model_with_tags_is_evaluated_estimated_and_given_suggestions(cli, tiny):
+    model = libfs.FewShotClassifier(tiny[0], multi_label=True, use_views=False).fit(write_tagged("fit", 16, 0))
+    model.save("m")
+    new = write_tagged("new", 8, 1)
+    Path(new).write_text(Path(new).read_text().replace("0.png,-", "0.png,red;sky"))
+    for _ in range(2):  # the second run replaces the outputs
+        out = cli("evaluate", "m", new, "--json", "e.json", "--plot", "e.png").out
+    found = json.loads(Path("e.json").read_text())
+    assert [(tag["name"], tag["precision"], tag["recall"]) for tag in found["tags"]] == [
+        ("blue", 100, 100),
+        ("red", 100, 80),
+    ]
+    assert "not scored: sky." in out
+    assert libfs.evaluate(model, "fit/labels.csv", cv=2).mean_average_precision > 95
+    assert "no confusion matrix" in cli("evaluate", "m", new, "--confusion", "c.csv", status=1).err
+
+    estimate = libfs.estimate(model, new)
+    assert all(count.low <= 4 <= count.high < 8 for count in estimate.counts.values())
+    assert repr(estimate) in cli("predict", "m", new).err
+    guesses = {Path(record["path"]).name: record["guess"] for record in libfs.suggest(model, new, 8)}
+    assert (guesses["0.png"], guesses["3.png"]) == ([], ["blue", "red"])
+    assert "blue;red" in [row["guess"] for row in cli("suggest", "m", new).rows]
+
+
+def test_a_model_of_one_class_is_evaluated_and_given_suggestions(cli, photos, tiny, tmp_path):
+    model = libfs.FewShotClassifier(tiny[0]).fit(write_classes(tmp_path / "good", {"red": 10}, seed=1))
+    model.save("m")
+    out = cli("evaluate", "m", "photos", "--json", "e.json", "--plot", "e.png").out
+    assert "AUROC: 100.0%" in out
+    assert json.loads(Path("e.json").read_text())["unknown"]["unknown_images"] == 8
+    assert "without --cv" in cli("evaluate", "m", "photos", "--cv", status=1).err
+    answers = model.predict(photos).tolist()
+    assert f"Unknown: {answers.count(None)} of 12" in cli("predict", "m", "photos").err
+    assert {record["guess"] for record in libfs.suggest(model, photos, 12)} == {"red", None}
+    with pytest.raises(libfs.LibfsError, match="has seen nothing else"):
+        libfs.estimate(model, photos)
+
+
+def test_images_that_libfs_chose_are_called_no_fair_test(cli, photos, tiny):
+    model = libfs.FewShotClassifier(tiny[0]).fit(photos)
+    Path("todo.csv").write_text("path,label,chosen\nphotos/red/0.png,red,libfs\nphotos/red/1.png,red,random\n")
+    assert "libfs chose 1 of these images" in repr(libfs.evaluate(model, "todo.csv"))
