@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from libfs._support.outputs import OutputKind, check_output, first_bytes, write_bytes
 from libfs.errors import LibfsError
-from libfs.model.unknowns import loss_from
 
 if TYPE_CHECKING:
     from libfs.model.classifier import FewShotClassifier
@@ -35,5 +34,4 @@ def export_model(
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads this on import, and otherwise reports its use
     from libfs.model.export.assembly import build_file
 
-    loss = loss_from(unknown)
-    write_bytes(path, EXPORTED_MODEL, build_file(model, int8=int8, unknown=loss))
+    write_bytes(path, EXPORTED_MODEL, build_file(model, int8=int8, unknown=unknown))

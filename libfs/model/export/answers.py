@@ -1,5 +1,6 @@
 """The last part of an exported model: from one image's features to its probabilities, and whether it is unknown."""
 
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -7,9 +8,11 @@ import torch
 from torch import Tensor
 
 from libfs import heads
-from libfs.errors import LibfsError
+from libfs.errors import LibfsError, LibfsWarning
+from libfs.heads.auto.tags import AutoTags
 from libfs.heads.geometry import unit_blocks
 from libfs.heads.one_class import OneClass
+from libfs.model.unknowns import loss_from
 
 if TYPE_CHECKING:
     from libfs.model.classifier import FewShotClassifier
@@ -21,17 +24,39 @@ EXPORTABLE_HEADS = ("auto", "baseline", "baseline++", "finetune", "matching", "m
 def check_exportable(head: Any) -> None:
     member = head.head if isinstance(head, heads.Ensemble) else head
     name = heads.name_of(member) or type(member).__name__
-    if name in (*EXPORTABLE_HEADS, "auto-tags", "one-class"):
+    if name in (*EXPORTABLE_HEADS, AutoTags.stored_name, OneClass.stored_name):
         return
     reason = ", since its answers depend on the other images" if getattr(member, "transductive", False) else ""
     raise LibfsError(f"the {name} head cannot be exported{reason}. Fit one of: {', '.join(EXPORTABLE_HEADS)}.")
 
 
-def answering(model: "FewShotClassifier", unknown: float | None) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
+def kind_of(model: "FewShotClassifier") -> str:
+    """How the probabilities are to be read."""
+    if isinstance(model.head_, OneClass):
+        return "one class"
+    return "tags" if model.multi_label else "classes"
+
+
+def choose_loss(model: "FewShotClassifier", unknown: bool | float) -> float | None:
+    """The share of known images that the file's rule for unknown ones may lose, or None for a file without it."""
+    if unknown is False and isinstance(model.head_, OneClass):
+        raise LibfsError("a model of one class is nothing but its rule for unknown images, so that cannot be left out.")
+    if unknown is True and not len(model.examples_.labels):
+        message = "this model rests on names alone, so nothing shows what is unfamiliar. `unknown` will never be true."
+        warnings.warn(message, LibfsWarning, stacklevel=5)
+        return None
+    return loss_from(unknown)
+
+
+def answering(model: "FewShotClassifier", loss: float | None) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
     """A function from features [1, d] to probabilities [c], and to whether the image is unknown."""
     head, examples = model.head_, model.examples_
-    has_examples = len(examples.labels) > 0
-    rule = model._unknown_rule(unknown if unknown is not None and has_examples else False)
+    try:
+        rule = model._unknown_rule(False if loss is None else loss)
+    except LibfsError as error:
+        if isinstance(head, OneClass):
+            raise
+        raise LibfsError(f"{error} Or export it without the rule for unknown images, by --no-unknown.") from error
 
     def answer(features: Tensor) -> tuple[Tensor, Tensor]:
         logits = head.logits(head.state_, head.prepare(features))
@@ -41,6 +66,7 @@ def answering(model: "FewShotClassifier", unknown: float | None) -> Callable[[Te
         directions = unit_blocks(features, examples.blocks)
         if isinstance(head, OneClass):
             probabilities = rule.typicality(directions).float()
+        # The rule counts all images of a model with tags as one class.
         calibrated = head.sharpness_ * (logits[:, :1] if model.multi_label else logits)
         return probabilities[0], rule(directions, calibrated)[0]
 

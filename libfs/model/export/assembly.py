@@ -20,7 +20,7 @@ from libfs.extractors.backbone import Backbone, View
 from libfs.extractors.devices import Target
 from libfs.extractors.network import Network
 from libfs.model.export import resizing
-from libfs.model.export.answers import answering, check_exportable
+from libfs.model.export.answers import answering, check_exportable, choose_loss, kind_of
 from libfs.model.export.graph import Operations, serialise, trace
 from libfs.model.export.int8 import use_int8
 
@@ -31,17 +31,18 @@ if TYPE_CHECKING:
 _TOLERANCE = 0.02
 
 
-def build_file(model: "FewShotClassifier", *, int8: bool, unknown: float | None) -> bytes:
+def build_file(model: "FewShotClassifier", *, int8: bool, unknown: bool | float) -> bytes:
     check_exportable(model.head_)
     for backbone in model.backbones_:
         resizing.check_resizable(backbone)
-    answer = answering(model, unknown)
+    loss = choose_loss(model, unknown)
+    answer = answering(model, loss)
     if model.ranges_:
         warnings.warn(_input_description(model), LibfsWarning, stacklevel=4)
 
     trial = _trial_image()
     with _IN_PLAIN_TORCH, torch.no_grad():
-        data, expected = _assemble(model.backbones_, answer, trial, int8, _metadata(model, int8, unknown))
+        data, expected = _assemble(model.backbones_, answer, trial, int8, _metadata(model, int8, loss))
     _check_by_running(data, trial, None if int8 else expected)
     return data
 
@@ -92,12 +93,13 @@ def _assemble(
     return serialise(ops, [image], outputs, metadata), answer(joined)[0].numpy()
 
 
-def _metadata(model: "FewShotClassifier", int8: bool, unknown: float | None) -> dict[str, str]:
+def _metadata(model: "FewShotClassifier", int8: bool, loss: float | None) -> dict[str, str]:
     return {
         "classes": json.dumps(model.classes_.tolist()),
+        "kind": kind_of(model),
         "backbones": json.dumps([backbone.name.partition("=")[0] for backbone in model.backbones_]),
         "precision": "int8" if int8 else "float32",
-        "unknown_loss": json.dumps(unknown),
+        "unknown_loss": json.dumps(loss),
         "pixel_ranges": json.dumps(dict(model.ranges_)),
         "input": _input_description(model),
     }

@@ -63,7 +63,7 @@ def pooled_colours():
 def test_the_manuals_service_answers_as_the_model_does_without_torch(cli, tiny, tmp_path):
     write_classes(tmp_path / "labelled", {"blue": 4, "grün": 4, "red": 4})
     cli("fit", "labelled", "--backbone", tiny[0], "--precision", "float32", "-o", "my.model")
-    assert cli("export", "my.model", "-o", "my.onnx").err == ""
+    assert cli("export", "my.model", "-o", "my.onnx", "--unknown-loss", 0.4).err == ""
     onnx.checker.check_model("my.onnx", full_check=True)
     assert str(Path(libfs.__file__).parent).encode() not in Path("my.onnx").read_bytes()
     for name, code in re.findall(r"save this as `(\w+\.py)`:\n\n```python\n(.*?)```", MANUAL.read_text("utf-8"), re.S):
@@ -84,8 +84,8 @@ def test_the_manuals_service_answers_as_the_model_does_without_torch(cli, tiny, 
     model = libfs.load("my.model", precision="float32")
     assert [reply["label"] for reply in replies] == model.predict(IMAGES).tolist()
     assert [reply["confidence"] for reply in replies] == pytest.approx(model.predict_proba(IMAGES).max(1), abs=0.005)
-    assert [reply["unknown"] for reply in replies] == unknowns(model)
-    assert (replies[0]["unknown"], replies[-1]["unknown"]) == (False, True)
+    assert [reply["unknown"] for reply in replies] == unknowns(model, unknown=0.4)
+    assert {reply["unknown"] for reply in replies} == {False, True}
 
 
 def test_fused_networks_and_taps_export_in_int8(photos, tiny, tmp_path, monkeypatch):
@@ -121,12 +121,50 @@ def test_fused_networks_and_taps_export_in_int8(photos, tiny, tmp_path, monkeypa
 def test_a_head_exports(head, ensemble, photos, tiny):
     model = libfs.FewShotClassifier(tiny, head, ensemble, precision="float32").fit(photos)
     features = libfs.FeatureExtractor(list(model.backbones_), precision="float32").transform(IMAGES)
-    graph, ops = trace(answers.answering(model, None), [torch.tensor(features[:1])], head), Operations()
+    graph, ops = trace(answers.answering(model, 0.05), [torch.tensor(features[:1])], head), Operations()
     given = ir.val("features", graph.inputs[0].dtype, graph.inputs[0].shape)
     session = onnxruntime.InferenceSession(serialise(ops, [given], ops.include(graph, [given]), {}))
     probabilities, unknown = zip(*(session.run(None, {"features": row[None]}) for row in features))
     np.testing.assert_allclose(probabilities, model.predict_proba(IMAGES), atol=0.002)
-    assert not any(unknown)
+    assert list(unknown) == unknowns(model)
+
+
+@pytest.mark.parametrize("kind", ["tags", "one class", "classes"])
+def test_each_kind_of_model_exports(kind, photos, tmp_path):
+    model = libfs.FewShotClassifier([pooled_colours()], multi_label=kind == "tags", precision="float32")
+    table = libfs.read_source(photos)
+    if kind == "tags":
+        model.fit(
+            table.images, [{"red": ["warm", "bright"], "green": ["bright"]}.get(name, []) for name in table.labels]
+        )
+    elif kind == "one class":
+        model.fit(table.images[-4:], table.labels[-4:])
+    else:  # with blue as "none of these"
+        rows = [
+            f"{path},,none" if name == "blue" else f"{path},{name},label"
+            for path, name in zip(table.images, table.labels)
+        ]
+        (tmp_path / "labels.csv").write_text("\n".join(["path,label,status", *rows]))
+        assert len(model.fit(tmp_path / "labels.csv").examples_.strangers) == 4
+    model.export(tmp_path / "m.onnx", unknown=0.4)
+    images = [*table.images[-2:], *IMAGES]
+    probabilities, unknown = run(tmp_path / "m.onnx", [*map(Image.open, images[:2]), *IMAGES])
+    np.testing.assert_allclose(probabilities, model.predict_proba(images), atol=0.02)
+    assert unknown.tolist() == unknowns(model, images, 0.4)
+    assert 0 < unknown.sum() < len(images)
+    assert metadata(tmp_path / "m.onnx")["kind"] == kind
+
+
+def test_the_unknown_rule_can_be_left_out_where_the_model_has_more(photos, tmp_path):
+    table = libfs.read_source(photos)
+    one_camera = libfs.FewShotClassifier([pooled_colours()]).fit(table, groups=[0] * 12)
+    with pytest.raises(libfs.LibfsError, match="of one group.*--no-unknown"):
+        one_camera.export(tmp_path / "m.onnx")
+    one_camera.export(tmp_path / "m.onnx", unknown=False)
+    assert not run(tmp_path / "m.onnx")[1].any()
+    one_class = libfs.FewShotClassifier([pooled_colours()]).fit(table.images[:4], table.labels[:4])
+    with pytest.raises(libfs.LibfsError, match="cannot be left out"):
+        one_class.export(tmp_path / "m.onnx", unknown=False)
 
 
 def test_a_model_of_deep_images_says_how_to_scale_them(tmp_path):
