@@ -16,7 +16,7 @@ from libfs.cli.shared import RARE, Shared, with_shared_options
 def label(
     shared: Shared,
     sources: options.Sources,
-    classes: Annotated[list[str] | None, Option("--class", metavar="NAME[=DESCRIPTION]", help="A class.")] = None,
+    classes: options.Classes = None,
     labels: Annotated[Path, Option(metavar="FILE", help="The CSV file that keeps your answers.")] = Path("labels.csv"),
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The model that Finish writes.")] = Path(
         "labels.model"
@@ -27,8 +27,12 @@ def label(
     copy_to: Annotated[Path | None, Option(metavar="DIR", help="Have Finish copy the images into classes.")] = None,
     library: options.Library = None,
     backbones: options.Backbones = None,
+    multi_label: options.MultiLabel = False,
     port: Annotated[int, Option(min=0, max=65535, help="Default: a free one.", show_default=False)] = 0,
     no_browser: Annotated[bool, Option("--no-browser", help="Only print the page's address.")] = False,
+    no_names: Annotated[
+        bool, Option("--no-names", help="Ignore what the classes' names mean.", rich_help_panel=RARE)
+    ] = False,
     folder_labels: Annotated[
         bool | None, Option(help="Whether subfolders are classes. Default: decided, and said.", rich_help_panel=RARE)
     ] = None,
@@ -43,12 +47,14 @@ def label(
 
     with labelling(
         shared.read_each(sources),
-        classes or (),
+        options.parse_classes(classes),
         labels=labels,
         model=output,
         predictions=predictions,
         copy_to=copy_to,
         library=options.backbone_names(library, backbones),
+        multi_label=multi_label,
+        use_names=not no_names,
         folder_labels=folder_labels,
         encoding=shared.reading["encoding"],
         port=port,

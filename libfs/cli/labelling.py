@@ -41,7 +41,7 @@ def suggest(
     ],
     count: Annotated[int, Option("--count", "-n", help="How many images to suggest.")] = 30,
     output: Annotated[Path | None, Option("--output", "-o", help="The CSV file. Default: standard output.")] = None,
-    classes: Annotated[list[str] | None, Option("--class", metavar="NAME[=DESCRIPTION]", help="A class.")] = None,
+    classes: options.Classes = None,
     library: options.Library = None,
     backbones: options.Backbones = None,
     bom: options.ByteOrderMark = False,
@@ -61,7 +61,7 @@ def suggest(
         model, settings = libfs.load(model_file, **settings), {}
         if not sources:
             raise LibfsError(f"{model_file} is a model. Give the images to choose from after it.")
-    names, library_names = classes or None, options.backbone_names(library, backbones)
+    names, library_names = options.parse_classes(classes), options.backbone_names(library, backbones)
     records = libfs.suggest(
         model, shared.read_each(sources), count, class_names=names, library=library_names, **settings
     )

@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from libfs.data.label_files import LabelFileOptions, read_label_file
+from libfs.data.label_files.formats import open_sheet
 from libfs.data.label_files.locating import Finder
 from libfs.errors import LibfsError
-from libfs.labelling.answers import Place, box_in, whole_path
+from libfs.labelling.answers import Place, answer_from, box_in, whole_path
 from libfs.model import Record
 from libfs.model.doubtful import DOUBTFUL
 
 _COLUMNS = ("confidence", "best_guess", "runner_up", "nearest", "nearest_label", "reason")
+_PROBABILITY = "p:"
 
 
 class Predicted(NamedTuple):
@@ -25,13 +27,32 @@ class Predicted(NamedTuple):
     runner_up: tuple[str, ...]
     nearest: Place | None
     nearest_label: str
-    classes: tuple[str, ...]  # all that the record names
 
 
-def read_predictions(predictions: str | os.PathLike[str] | Iterable[Record]) -> tuple[list[Predicted], bool]:
-    """With whether an image may have several tags."""
-    records = _records_in(Path(predictions)) if isinstance(predictions, str | os.PathLike) else predictions
-    return [_predicted(record) for record in records], False
+class Predictions(NamedTuple):
+    rows: list[Predicted]
+    classes: list[str]
+    multi_label: bool
+
+
+def read_predictions(predictions: str | os.PathLike[str] | Iterable[Record]) -> Predictions:
+    records = _records_in(Path(predictions)) if isinstance(predictions, str | os.PathLike) else list(predictions)
+    listed = [key for key in (records[0] if records else ()) if key.startswith(_PROBABILITY)]
+    # A model with tags lists each one's probability, and ranks none. Unlike those of classes, they need not sum to 1.
+    multi_label = bool(listed) and any(_has_tags(record, listed) for record in records)
+    rows = [_predicted(record, multi_label) for record in records]
+    classes = {key.removeprefix(_PROBABILITY) for key in listed}
+    for row in () if listed else rows:
+        classes.update(row.guess, row.runner_up, filter(None, [row.nearest_label]))
+    return Predictions(rows, sorted(classes), multi_label)
+
+
+def _has_tags(record: Record, probability_keys: list[str]) -> bool:
+    if isinstance(record.get("label"), list | tuple):
+        return True
+    if record.get("runner_up") or record.get("runner_up_confidence"):
+        return False
+    return abs(sum(_share(record.get(key)) for key in probability_keys) - 1) > 0.01
 
 
 def _records_in(path: Path) -> list[Record]:
@@ -41,6 +62,12 @@ def _records_in(path: Path) -> list[Record]:
     columns = {"path": table.images, "label": table.labels}
     for name in _COLUMNS:
         columns[name] = table.column(name) or [""] * len(table)
+    if not any(columns["runner_up"]):  # the table's columns have lost the spelling of the classes
+        sheet = open_sheet(path, None, None)
+        cells_by_line = dict(sheet.rows)
+        for position, title in enumerate(sheet.header):
+            if title.startswith(_PROBABILITY):
+                columns[title] = [dict(enumerate(cells_by_line[line])).get(position) for line in table.lines.tolist()]
     finder = Finder()
     examples = {
         name: name and (finder.find(path.parent, name) or str(path.parent / name)) for name in set(columns["nearest"])
@@ -49,32 +76,31 @@ def _records_in(path: Path) -> list[Record]:
     return [dict(zip(columns, cells)) | table.box_columns(row) for row, cells in enumerate(zip(*columns.values()))]
 
 
-def _predicted(record: Record) -> Predicted:
-    def text(key: str) -> str:
-        return "" if record.get(key) is None else str(record[key])
+def _predicted(record: Record, multi_label: bool) -> Predicted:
+    def labels(key: str) -> tuple[str, ...]:
+        answer = None if record.get(key) is None else answer_from(record[key], "", multi_label)
+        return answer.labels if answer else ()
 
-    def labels(*keys: str) -> tuple[str, ...]:
-        return tuple(text(key) for key in keys if text(key))
-
-    if text("reason") == DOUBTFUL and not text("label"):  # unlike an unknown image's, its guess stands
-        record = record | {"label": record.get("best_guess")}
+    path, confidence = str(record.get("path") or ""), _share(record.get("confidence"))
+    if not 0 <= confidence <= 1:
+        cell = record.get("confidence", "")
+        raise LibfsError(f"{path} has the confidence '{cell}', not 0 to 1. Give a file from `libfs predict`.")
+    is_doubtful = record.get("reason") == DOUBTFUL  # unlike an unknown image's, its best guess stands
+    guess = labels("label") or (labels("best_guess") if is_doubtful else ())
     return Predicted(
-        place=Place(whole_path(text("path")), box_in(record)),
-        confidence=_confidence(text("confidence"), text("path")),
-        guess=labels("label"),
-        runner_up=labels("runner_up" if text("label") else "best_guess"),
-        nearest=Place(whole_path(text("nearest"))) if text("nearest") else None,
-        nearest_label=text("nearest_label"),
-        classes=labels("label", "best_guess", "runner_up", "nearest_label"),
+        place=Place(whole_path(path), box_in(record)),
+        confidence=confidence,
+        guess=guess,
+        runner_up=labels("runner_up" if guess else "best_guess"),
+        nearest=Place(whole_path(str(record["nearest"]))) if record.get("nearest") else None,
+        nearest_label=" + ".join(labels("nearest_label")),
     )
 
 
-def _confidence(cell: str, path: str) -> float:
-    number = cell.replace(",", ".")  # a spreadsheet may have saved decimal commas, or percentages
+def _share(cell: Any) -> float:
+    """NaN for what is no number. A spreadsheet may have saved decimal commas, or percentages."""
+    number = str(cell).replace(",", ".")
     try:
-        confidence = float(number.removesuffix("%")) / (100 if number.endswith("%") else 1)
+        return float(number.removesuffix("%")) / (100 if number.endswith("%") else 1)
     except ValueError:
-        confidence = math.nan
-    if not 0 <= confidence <= 1:
-        raise LibfsError(f"{path} has the confidence '{cell}', not 0 to 1. Give a file from `libfs predict`.")
-    return confidence
+        return math.nan

@@ -91,11 +91,11 @@ def review(
     check_output(output, REVIEW_PAGE)
     if limit < 1:
         raise LibfsError(f"the limit must be 1 or more, not {limit}.")
-    rows, multi_label = read_predictions(predictions)
+    rows, classes, multi_label = read_predictions(predictions)
     earlier = [] if labels is None else _earlier_answers(Path(labels), multi_label)
-    by_class: dict[str, list[Predicted]] = {}
+    by_class: dict[tuple[str, ...], list[Predicted]] = {}
     for row in sorted(rows, key=_least_confident_first):
-        by_class.setdefault(" + ".join(row.guess), []).append(row)
+        by_class.setdefault(row.guess, []).append(row)
     chosen = _choose(by_class, limit)
     pictures = _pictures(sorted(chosen, key=_least_confident_first), progress)
     if not any(pictures[row.place].jpeg for row in chosen):
@@ -106,11 +106,11 @@ def review(
     data = {
         "multiLabel": multi_label,
         "total": len(rows),
-        "project": _project(rows, output),
+        "project": _project(rows, classes, output),
         "earlier": [_stored_row(entry, pictures) for entry in earlier],
         "sections": [
-            {"label": label, "total": len(own), "items": [_item(row, pictures) for row in own if row in chosen]}
-            for label, own in by_class.items()
+            {"labels": guess, "total": len(own), "items": [_item(row, pictures) for row in own if row in chosen]}
+            for guess, own in by_class.items()
         ],
         "pictures": [picture.jpeg for picture in pictures.values()],
     }
@@ -122,7 +122,7 @@ def _least_confident_first(row: Predicted) -> tuple[Any, ...]:
     return row.confidence, row.place.path, row.place.box or ()
 
 
-def _choose(by_class: Mapping[str, list[Predicted]], limit: int) -> set[Predicted]:
+def _choose(by_class: Mapping[tuple[str, ...], list[Predicted]], limit: int) -> set[Predicted]:
     """A third of the room goes to even samples across each class's confidence, and the rest to the least confident."""
     each = max(1, limit // (3 * max(1, len(by_class))))
     chosen = {row for own in by_class.values() for row in _spaced(own, each)}
@@ -201,9 +201,8 @@ def _stored_row(entry: Entry, pictures: Mapping[Place, _Picture]) -> dict[str, A
     return _identity(entry.place, content) | answer
 
 
-def _project(rows: Sequence[Predicted], output: str | os.PathLike[str]) -> dict[str, Any]:
+def _project(rows: Sequence[Predicted], classes: list[str], output: str | os.PathLike[str]) -> dict[str, Any]:
     """By what the browser tells the earlier pages of this work from those of another."""
-    classes = sorted({name for row in rows for name in row.classes})
     paths = {place.path for row in rows for place in (row.place, row.nearest) if place}
     folders = sorted({os.path.dirname(path) for path in paths})
     folders = [os.path.dirname(os.path.realpath(output)), *folders[:: len(folders) // 200 + 1]]

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -16,11 +16,13 @@ from libfs.features.planning import choose_backbones, with_ranges
 from libfs.features.settings import Settings
 from libfs.labelling.live.finishing import Finisher, Outputs
 from libfs.labelling.live.labels_file import LabelsFile
+from libfs.labelling.live.learner import Learner
 from libfs.labelling.live.ledger import Ledger
 from libfs.labelling.live.pool import Pool
 from libfs.labelling.live.server import serving
 from libfs.labelling.live.session import Session
 from libfs.labelling.live.sources import gather
+from libfs.model.names import ClassNames, read_class_names
 
 _Path = str | os.PathLike[str]
 
@@ -36,7 +38,7 @@ class Labelling(NamedTuple):
 @contextmanager
 def labelling(
     sources: Any,
-    class_names: Iterable[str] | Mapping[str, str | None] = (),
+    class_names: ClassNames | None = None,
     *,
     labels: _Path = "labels.csv",
     model: _Path = "labels.model",
@@ -44,6 +46,7 @@ def labelling(
     copy_to: _Path | None = None,
     library: BackboneNames | None = None,
     multi_label: bool = False,
+    use_names: bool = True,
     folder_labels: bool | None = None,
     encoding: str | None = None,
     port: int = 0,
@@ -57,7 +60,7 @@ def labelling(
     if len({os.path.realpath(path) for path in (labels, model, predictions)}) < 3:
         raise LibfsError("the labels, the model and the predictions each need a file of their own.")
     tally = tally or Tally()
-    classes = dict(class_names) if isinstance(class_names, Mapping) else dict.fromkeys(class_names)
+    classes = {str(name): description for name, description in read_class_names(class_names).items()}
     file = LabelsFile(labels, multi_label=multi_label, encoding=encoding)
     table = read_source(sources, tally=tally)
     names = tuple(source.name for source in table.sources)
@@ -69,7 +72,8 @@ def labelling(
         if not running.cache_folder:  # rows that memory has no room for must wait somewhere
             running = replace(running, cache=stack.enter_context(tempfile.TemporaryDirectory(prefix="libfs-")))
         pool = Pool(with_ranges(material.table, running), choose_backbones(library, [table]), running)
-        session = Session(Ledger(material, file, pool, classes), tally.report)
+        learner = Learner(pool, multi_label=multi_label, use_names=use_names)
+        session = Session(Ledger(material, file, pool, classes), learner, tally.report)
         finisher = Finisher(session, outputs)
         stack.callback(session.stop)
         url = stack.enter_context(serving(session, finisher, port))

@@ -101,9 +101,9 @@ def finish(session: Session, outputs: Outputs, on_progress: Callable[[int], None
     model = session.learner.final(entries, ledger.classes)
     model.save(outputs.model)
 
-    has_strangers = any(answer.status == "none" for answer in by_content.values())
+    has_strangers = not model.multi_label and any(answer.status == "none" for answer in by_content.values())
     images = replace(pool.table.take(range(session.own)), tally=silent_tally())
-    records = _with_answers(model.classify(images, unknown=has_strangers), by_content, on_progress)
+    records = _with_answers(model.classify(images, unknown=has_strangers), by_content, model.multi_label, on_progress)
     if outputs.sort:
         records = sorting(records, outputs.copy_to, link=False)
     count = save_records(records, outputs.predictions)
@@ -121,13 +121,16 @@ def finish(session: Session, outputs: Outputs, on_progress: Callable[[int], None
 
 
 def _with_answers(
-    records: Iterable[Record], answers: Mapping[tuple[str, Box | None], Answer], on_progress: Callable[[int], None]
+    records: Iterable[Record],
+    answers: Mapping[tuple[str, Box | None], Answer],
+    multi_label: bool,
+    on_progress: Callable[[int], None],
 ) -> Iterator[Record]:
     """The model may disagree with a person, whose answer then stands."""
     for count, record in enumerate(records, 1):
         answer = answers.get((record["content"], box_in(record)))
         if answer and answer.status != "skip":
-            label = next(iter(answer.labels), None)
+            label = list(answer.labels) if multi_label else next(iter(answer.labels), None)
             certain = {"label": label, "confidence": 1.0, "best_guess": label}
             certain |= {"runner_up": None, "runner_up_confidence": None}
             record |= {key: value for key, value in certain.items() if key in record}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 
 from libfs._support.outputs import OutputKind, check_output, naming_output, write_bytes
-from libfs._support.spreadsheets import path_from, plain_name, read_text, to_csv
+from libfs._support.spreadsheets import label_text, path_from, plain_name, read_text, to_csv
 from libfs.data.images import is_content_mark
 from libfs.data.label_files.columns import find_layout
 from libfs.data.label_files.formats import open_sheet
@@ -17,7 +17,7 @@ from libfs.data.label_files.locating import Finder
 from libfs.data.tally import warn
 from libfs.errors import LibfsError
 from libfs.extractors.parts import Box
-from libfs.labelling.answers import TAG_SEPARATOR, Entry, Place, answer_from, as_text, whole_path
+from libfs.labelling.answers import Entry, Place, answer_from, as_text, whole_path
 
 COLUMNS = ("path", "label", "status", "chosen", "content")
 BOX_COLUMNS = Box._fields
@@ -188,5 +188,6 @@ class LabelsFile:
 
     def _filled(self, cells: dict[int, str], entry: Entry) -> _Row:
         status, labels = entry.answer or ("", ())
-        own = {"label": TAG_SEPARATOR.join(labels), "status": status, "chosen": entry.chosen, "content": entry.content}
+        label = label_text(labels) if self.multi_label else "".join(labels)
+        own = {"label": label, "status": status, "chosen": entry.chosen, "content": entry.content}
         return _Row(cells | {self._position(name): cell for name, cell in own.items()}, entry)

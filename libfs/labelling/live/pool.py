@@ -15,6 +15,7 @@ from libfs.features.rows import NoReadableImageError, Rows, stream_rows
 from libfs.features.settings import Settings
 from libfs.labelling.choosing import SKETCH_WIDTH, sketch
 from libfs.labelling.live.search import TextSearch
+from libfs.model.names import text_backbone
 
 
 class Pool:
@@ -39,7 +40,7 @@ class Pool:
         self.blocks = blocks_of(backbones)
         self.width = sum(block.width for block in self.blocks)
         self.sketches = np.zeros((len(table), min(self.width, SKETCH_WIDTH)), np.float32)
-        self.search = TextSearch.of(backbones, len(table))
+        self.search = TextSearch(backbones, settings, len(table)) if text_backbone(backbones) else None
         self.marks: dict[int, str] = {}
         self.originals: dict[tuple[str, Box | None], int] = {}
         self.ready: list[int] = []

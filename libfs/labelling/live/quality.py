@@ -9,7 +9,7 @@ import numpy as np
 
 from libfs.labelling.answers import Answer
 from libfs.labelling.live.learner import Guess, Guesser
-from libfs.model.estimation import AccuracyEstimate, estimate_from, exact_interval
+from libfs.model.estimation import AccuracyEstimate, exact_interval
 
 # With fewer labels per class, the model's confidence is not calibrated yet.
 _ENOUGH_LABELS = 3
@@ -38,18 +38,16 @@ class Quality:
     _stages: list[_Stage] = field(default_factory=list)
 
     def after(self, guesser: Guesser | None, sample: Sequence[int]) -> "Quality":
-        probabilities = guesser.probabilities(sample) if guesser else {}
-        if not guesser or not probabilities:
+        guesses = guesser.guesses(sample) if guesser else {}
+        if not guesser or not guesses:
             return Quality()
-        estimate = estimate_from(np.stack(list(probabilities.values())), guesser.classes, guesser.labelled)
-        guesses = guesser.guesses(sample)
-        now = _Stage(sum(guesser.labelled), {image: guess.labels for image, guess in guesses.items()})
+        now = _Stage(guesser.labels, {image: guess.labels for image, guess in guesses.items()})
 
         run = max(_LEAST_RUN, 2 * len(guesser.classes))
         earlier = [stage for stage in self._stages if stage.labels < now.labels]
         before_run = [stage for stage in earlier if stage.labels <= now.labels - run][-1:]
         stages = [*before_run, *(stage for stage in earlier if stage.labels > now.labels - run), now]
-        quality = Quality(estimate, _weak_classes(list(guesses.values())), _stages=stages)
+        quality = Quality(guesser.estimate(sample), _weak_classes(list(guesses.values())), _stages=stages)
         if before_run and (common := now.guesses.keys() & stages[0].guesses.keys()):
             quality.run = now.labels - stages[0].labels
             changes = sum(now.guesses[image] != stages[0].guesses[image] for image in common)
@@ -72,10 +70,13 @@ class Quality:
     def advice(self, counts: Mapping[str, int]) -> str:
         if not counts:
             return "Add your classes, then label an image of each."
-        if self.estimate is None and sum(map(bool, counts.values())) < 2:
-            return "Guesses start once two classes have a label."
+        if not self._stages and sum(map(bool, counts.values())) < 2:
+            return "Label an image of each class, and the guesses start."
         sentences = []
-        if needy := self.needy(counts):
+        needy = self.needy(counts)
+        if not any(counts.values()):
+            sentences.append("So far the guesses rest on the classes' names alone.")
+        elif needy:
             others = f" and {len(needy) - _MOST_NAMED} more" if len(needy) > _MOST_NAMED else ""
             sentences.append(f"More labels needed for {', '.join(needy[:_MOST_NAMED])}{others}.")
         if self.changed is not None:

@@ -3,33 +3,28 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
-from torch.nn import functional as F
+from sklearn.preprocessing import normalize
 
-from libfs.blocks import adjacent_slices
-from libfs.extractors.backbone import Backbone
-from libfs.extractors.text import embed_texts, has_text_tower
+from libfs.blocks import block_slices
+from libfs.extractors.backbone import Backbone, blocks_of
+from libfs.features.settings import Settings
+from libfs.model.names import name_embeddings
 
 
 class TextSearch:
-    """Keeps each image's pooled vector, which lies in the given `columns` of its features."""
+    """Keeps the block of each image's features that texts can be compared with."""
 
-    def __init__(self, backbone: Backbone, columns: slice, image_count: int) -> None:
-        self.backbone, self.columns = backbone, columns
-        self.directions = torch.zeros(image_count, columns.stop - columns.start)
-
-    @classmethod
-    def of(cls, backbones: Sequence[Backbone], image_count: int) -> "TextSearch | None":
-        outputs = [(backbone, output) for backbone in backbones for output in backbone.outputs]
-        for (backbone, output), columns in zip(outputs, adjacent_slices([output.width for _, output in outputs])):
-            if output.stage is None and has_text_tower(backbone):
-                return cls(backbone, columns, image_count)
-        return None
+    def __init__(self, backbones: Sequence[Backbone], settings: Settings, image_count: int) -> None:
+        self.backbones, self.settings = backbones, settings
+        blocks = blocks_of(backbones)
+        self.columns = next(columns for block, columns in zip(blocks, block_slices(blocks)) if block.matches_text)
+        self.directions = np.zeros((image_count, self.columns.stop - self.columns.start), np.float32)
 
     def add(self, images: list[int], features: np.ndarray) -> None:
-        self.directions[images] = F.normalize(torch.from_numpy(features[:, self.columns]))
+        self.directions[images] = normalize(features[:, self.columns])
 
-    def scores(self, text: str) -> np.ndarray:
+    def scores(self, text: str, description: str | None) -> np.ndarray:
         """How well each image matches, [images]."""
-        (direction,) = embed_texts(self.backbone, [f"a photo of {text}."])
-        return (self.directions @ torch.from_numpy(direction)).numpy()
+        embeddings = name_embeddings(self.backbones, {text: description}, self.settings)
+        assert embeddings
+        return self.directions @ embeddings[text]

@@ -11,7 +11,7 @@ import numpy as np
 
 from libfs.errors import LibfsError
 from libfs.labelling.answers import Answer, as_text
-from libfs.labelling.choosing import choose
+from libfs.labelling.choosing import choose_by_doubt
 from libfs.labelling.live.learner import Guesser, Learner
 from libfs.labelling.live.ledger import Decision, Ledger
 from libfs.labelling.live.quality import Quality, RandomCheck
@@ -39,9 +39,9 @@ class Found(NamedTuple):
 class Session:
     """Any thread may call it between `start` and `stop`. Slow work is done outside the lock."""
 
-    def __init__(self, ledger: Ledger, report: Callable[[str], None]) -> None:
+    def __init__(self, ledger: Ledger, learner: Learner, report: Callable[[str], None]) -> None:
         self.ledger, self.pool, self.report = ledger, ledger.pool, report
-        self.learner = Learner(self.pool)
+        self.learner = learner
         self.own = ledger.material.own
         self._changed = threading.Condition()
         self._threads: list[threading.Thread] = []
@@ -154,10 +154,10 @@ class Session:
                 "estimate": self._quality.accuracy(counts),
                 "advice": self._quality.advice(counts),
                 "check": self._check and self._check.result(answers),
-                "canCheck": self._quality.estimate is not None,
+                "canCheck": self._guesser is not None,
                 "canSearch": self.pool.search is not None,
                 "isLearning": not self._has_learned(),
-                "problem": " ".join(self._problems.values()),
+                "problem": " ".join(self._problems.copy().values()),
             }
 
     def round(self, *, fresh: bool = False) -> Found:
@@ -194,13 +194,13 @@ class Session:
                 return Found([], "A check needs a model, and images that have no answer.")
             drawn = random.sample(unanswered, min(CHECK_IMAGES, len(unanswered)))
             guesses = {image: guess.labels for image, guess in self._guesser.guesses(drawn).items()}
-            self._check = RandomCheck(guesses, sum(self._guesser.labelled))
+            self._check = RandomCheck(guesses, self._guesser.labels)
             return Found(list(guesses))
 
     def search(self, text: str) -> Found:
         if self.pool.search is None:
             raise LibfsError("none of these backbones understands words. Add --backbone siglip2-base.")
-        return self._best_of(self.pool.search.scores(self.ledger.classes.get(text) or text))
+        return self._best_of(self.pool.search.scores(text, self.ledger.classes.get(text)))
 
     def similar_to(self, image: int) -> Found:
         if image not in self.pool.marks:
@@ -226,14 +226,14 @@ class Session:
 
     def _most_useful(self, candidates: list[int], answered: list[int], guesser: Guesser | None) -> list[int]:
         """Those with the same guess stand together, so that a wrong one catches the eye."""
-        probabilities = None
-        if guesser and (scored := guesser.probabilities(candidates)):
-            candidates, probabilities = list(scored), np.stack(list(scored.values()))
-        sketches = self.pool.sketches
-        picks = choose(sketches[candidates], sketches[answered], probabilities, ROUND_IMAGES)
-        if probabilities is not None:
-            picks.sort(key=lambda pick: probabilities[pick].argmax())
-        return [candidates[pick] for pick in picks]
+        doubts = guesser.doubts(candidates) if guesser else dict.fromkeys(candidates, 1.0)
+        images, sketches = list(doubts), self.pool.sketches
+        picks = choose_by_doubt(sketches[images], sketches[answered], np.array(list(doubts.values())), ROUND_IMAGES)
+        chosen = [images[pick] for pick in picks]
+        if guesser:
+            guesses = guesser.guesses(chosen)
+            chosen.sort(key=lambda image: guesses[image].labels)
+        return chosen
 
     def _is_open(self, images: Sequence[int]) -> bool:
         return any(image not in self.ledger.answers for image in images)
@@ -313,7 +313,11 @@ class Session:
                 judged = (guesser, sample)
 
     def _fit(self, answers: dict[int, Answer], classes: dict[str, str | None]) -> None:
-        guesser = self.learner.quick(answers, classes)
+        try:
+            guesser = self.learner.quick(answers, classes, self._guesser)
+            self._problems.pop("fit", None)
+        except LibfsError as error:  # the next answer or class may mend it
+            guesser, self._problems["fit"] = None, f"There are no guesses: {error}"
         with self._changed:
             if classes.keys() <= self.ledger.classes.keys():  # else it would guess a class that has just been renamed
                 self._guesser, self._learned_from = guesser, (answers, classes)

@@ -155,7 +155,7 @@ class Page {
   }
 
   confidenceOf(item) {
-    return item.answer || item.confidence == null ? "" : percent(100 * item.confidence);
+    return item.answer || item.confidence == null ? "" : percent(Math.min(100 * item.confidence, 99));
   }
 
   paintStage() {
@@ -180,6 +180,7 @@ class Page {
     $("#confirm span").textContent = many ? "Confirm their guesses" : item.answer ? "Next" : (guessed ?? "No guess");
     $("#confirm").disabled = !this.targets().some((target) => target.answer || target.guess);
     $("#runner-up span").textContent = item.runnerUp ? `No, ${wording(answerFor(item.runnerUp))}` : "No runner-up";
+    $("#runner-up").hidden = data.multiLabel;
     $("#runner-up").disabled = many || !item.runnerUp;
     $("#clear").disabled = !this.targets().some((target) => target.answer);
   }

@@ -63,6 +63,7 @@ function keep(images) {
   paintTotals();
 }
 
+const sectionsOf = (name) => data.sections.filter((section) => section.labels.includes(name));
 const answeredRows = () => [...rows.values()].filter((row) => row.answer);
 const earlierRows = () => answeredRows().filter((row) => !items.has(row.id));
 
@@ -80,9 +81,9 @@ function paintTotals() {
 
   const given = answered.flatMap((row) => row.answer.labels);
   const names = new Set([...page.classes.map(({ name }) => name), ...data.project.classes, ...addedClasses, ...given]);
-  const totals = new Map(data.sections.map((section) => [section.label, section.total]));
+  const totalOf = (name) => sectionsOf(name).reduce((sum, section) => sum + section.total, 0);
   const hint = "Go to the images that were predicted as this class";
-  page.setClasses([...names].map((name) => ({ name, count: totals.get(name) ?? 0, hint })));
+  page.setClasses([...names].map((name) => ({ name, count: totalOf(name), hint })));
 }
 
 async function forgetEarlier() {
@@ -96,6 +97,11 @@ function csvCell(text) {
   return `"${isFormula ? "'" : ""}${text.replaceAll('"', '""')}"`;
 }
 
+/** A lone tag with a comma in it ends in a semicolon, so that it is not read as two. */
+function labelCell(labels) {
+  return labels.join(";") + (data.multiLabel && labels.length === 1 && labels[0].includes(",") ? ";" : "");
+}
+
 function download() {
   readStorage();
   const answered = answeredRows();
@@ -103,7 +109,7 @@ function download() {
   const boxColumns = answered.some((row) => row.box) ? BOX_COLUMNS : [];
   const lines = answered.map(({ path, answer, chosen, content, box }) => {
     const corners = boxColumns.map((_, position) => String(box?.[position] ?? ""));
-    return [path, answer.labels.join(";"), answer.status, chosen, content, ...corners].map(csvCell);
+    return [path, labelCell(answer.labels), answer.status, chosen, content, ...corners].map(csvCell);
   });
   const text = [[...COLUMNS, ...boxColumns], ...lines].map((cells) => `${cells.join(",")}\n`).join("");
   const href = URL.createObjectURL(new Blob(["\ufeff", text], { type: "text/csv" }));
@@ -121,14 +127,14 @@ const page = new Page({
     addedClasses.push(name);
     paintTotals();
   },
-  openClass: (name) => page.moveTo(data.sections.find((section) => section.label === name)?.items[0]),
+  openClass: (name) => page.moveTo(sectionsOf(name)[0]?.items[0]),
   moved: (item) => withStorage((storage) => storage.setItem(POSITION, item.id)),
   completed: () => page.say("Every image has an answer. Save them now."),
   keys: { "ctrl+s": download },
 });
 
 for (const section of data.sections) {
-  section.title = section.label || "No class";
+  section.title = section.labels.join(" + ") || "None of the classes";
   const shown = section.items.length < section.total ? `${number(section.items.length)} of ` : "";
   section.note = `${shown}${counted(section.total, "image")}, the least sure first`;
 }

@@ -6,6 +6,7 @@ from pathlib import Path
 from playwright.sync_api import expect
 
 import libfs
+from libfs.data.tags import read_tags
 from tests.labelling.pages.making import answers_in, colour_of, rows_in, write_unsorted
 
 
@@ -70,3 +71,41 @@ def test_an_answer_that_cannot_be_saved_says_so_and_is_saved_later(serve, new_ta
         ("a.png", "fox"),
         (f"unsorted/{name}", "fox"),
     ]
+
+
+def test_tags_are_toggled_learned_predicted_and_reviewed(serve, new_tab, tmp_path):
+    paths = write_unsorted(tmp_path / "unsorted", 24)
+    tags = {"blue": "cold;sea, deep", "green": "cold", "red": ""}
+    server = serve("unsorted", ["cold", "sea, deep"], multi_label=True)
+    tab = new_tab(server.url)
+    name = current(tab)
+    for key, expected in [("2", "sea, deep;"), ("1", "cold;sea, deep"), ("2", "cold"), ("1", "none")]:
+        tab.keyboard.press(key)
+        expect(tab.locator("#saving")).to_have_text("All saved")
+        assert answers_in(tmp_path / "labels.csv") == {name: expected}
+    tab.keyboard.press("Enter")
+    assert current(tab) != name
+
+    items = server.items()
+    answers = {path.name: tags[colour_of(path)] for path in paths}
+    server.answer({items[name]["id"]: own.split(";") if own else "none" for name, own in list(answers.items())[:18]})
+    guesses = {name: ";".join(item["guess"]) for name, item in server.items().items() if not item["answer"]}
+    assert len(guesses) >= 5
+    assert guesses.items() <= answers.items()
+    server.answer({items[name]["id"]: answers[name].split(";") if answers[name] else "none"})
+    server.finish_after(lambda: server.post("finish", sort=False))
+    assert {Path(row["path"]).name: row["label"] for row in rows_in("predictions.csv")} == answers
+
+    libfs.review("predictions.csv", "review.html")
+    tab = new_tab((tmp_path / "review.html").as_uri())
+    assert sorted(tab.locator(".heading h2").evaluate_all("all => all.map(title => title.firstChild.data)")) == [
+        "None of the classes",
+        "cold",
+        "cold + sea, deep",
+    ]
+    tab.get_by_title("blue0.png").first.click()
+    tab.keyboard.press("1")
+    with tab.expect_download() as download:
+        tab.click("#save")
+    download.value.save_as("corrections.csv")
+    assert read_tags("corrections.csv").labels == [("sea, deep",)]

@@ -148,3 +148,10 @@ def test_firefox_keeps_answers_across_tabs_and_a_rebuild_and_downloads_them(revi
         firefox.click("#save")
         saved = until(lambda: answers_in(tmp_path / "Downloads/corrections.csv"))
     assert saved == {paths[0].name: "deer", paths[1].name: "none", paths[2].name: "fox"}
+
+
+def test_a_doubtful_photo_keeps_its_guess(review, new_tab, download, tmp_path):
+    (path,) = write_unsorted(tmp_path, 1)
+    tab = new_tab(review([record(path, None, 0.5, best_guess="fox", reason="doubtful")]))
+    tab.keyboard.press("Enter")
+    assert answers_in(download(tab)) == {path.name: "fox"}

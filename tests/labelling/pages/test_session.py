@@ -6,6 +6,7 @@ import shutil
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import httpx
@@ -16,9 +17,13 @@ from PIL import Image
 from scipy import stats
 
 import libfs
+from libfs.extractors.backbone import Backbone
+from libfs.extractors.naming import describe
+from libfs.heads.auto import kernel
 from libfs.labelling.answers import Answer, Entry, Place
-from libfs.labelling.live import labels_file, pool, search, session
+from libfs.labelling.live import labels_file, learner, pool, session
 from libfs.labelling.live.labels_file import LabelsFile
+from libfs.model import names
 from tests import commands
 from tests.labelling.pages.making import Client, answers_in, colour_of, rows_in, until, write_unsorted
 from tests.making import COLOURS, picture, write_classes
@@ -187,16 +192,57 @@ def test_each_box_of_a_photo_has_its_own_answer(serve, tmp_path):
     assert counts(serve("boxes.csv")) == {"red": 1, "blue": 1}
 
 
-def test_search_compares_words_with_the_pooled_block(serve, unsorted, tiny, monkeypatch):
+@pytest.fixture
+def colour_words(tiny, monkeypatch):
+    """A library whose second backbone understands the words for colours, as SigLIP 2 does all words."""
+    first, second = describe(tiny)
+    rows = libfs.FeatureExtractor(tiny[1]).transform([picture(colour=colour) for colour in COLOURS.values()])
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    meanings = dict(zip(COLOURS, rows - rows.mean(0)))
+
+    def embed(_backbone, texts, **_):
+        return np.stack([next(row for word, row in meanings.items() if word in text) for text in texts])
+
+    plain_blocks = Backbone.blocks.fget
+
+    def blocks(self):
+        return tuple(replace(block, matches_text=self.name == second.name) for block in plain_blocks(self))
+
+    monkeypatch.setattr(Backbone, "blocks", property(blocks))
+    monkeypatch.setattr(names, "has_text_tower", lambda _: True)
+    monkeypatch.setattr(names, "embed_texts", embed)
+    return [first, second]
+
+
+def test_names_give_the_first_guesses_and_words_find_images(serve, unsorted, colour_words):
     assert "understands words" in serve("unsorted").post("view", 409, kind="search", text="red")["error"]
-    (red,) = libfs.FeatureExtractor(tiny[1]).transform([picture(colour=COLOURS["red"])])
-    asked = []
-    monkeypatch.setattr(search, "has_text_tower", lambda backbone: "convnext" in backbone.name)
-    monkeypatch.setattr(search, "embed_texts", lambda _, texts: asked.extend(texts) or red[None] / np.linalg.norm(red))
-    server = serve("unsorted", {"a17": "a stop sign"}, library=tiny)
-    assert server.state()["canSearch"]
-    assert [colour_of(item["path"]) for item in server.view("search", text="a17")[:4]] == ["red"] * 4
-    assert "a stop sign" in asked[0]
+    classes = {"blue": None, "green": None, "a17": "something red"}
+    assert not any(
+        item["guess"] for item in serve("unsorted", classes, library=colour_words, use_names=False).items().values()
+    )
+    server = serve("unsorted", classes, library=colour_words)
+    items = server.items()
+    expected = {name: colour_of(name).replace("red", "a17") for name in items}
+    assert {name: item["guess"][0] for name, item in items.items()} == expected
+    for text in ("a17", "a red thing"):
+        assert [colour_of(item["path"]) for item in server.view("search", text=text)[:4]] == ["red"] * 4
+
+    server.finish_after(lambda: server.post("finish", sort=False))
+    assert answers_in(Path("predictions.csv")) == expected
+
+
+def test_a_large_fit_takes_over_the_tuning_until_the_labels_have_grown(serve, tmp_path, monkeypatch):
+    write_unsorted(tmp_path / "unsorted", 48)
+    tunings, tune = [], kernel.tune
+    monkeypatch.setattr(kernel, "tune", lambda *arguments: tunings.append(1) or tune(*arguments))
+    monkeypatch.setattr(learner, "_ALWAYS_TUNED", 10)
+    server = serve("unsorted", sorted(COLOURS))
+    items = sorted(server.items().values(), key=lambda item: int(Path(item["path"]).stem.lstrip("bluegrnd")))
+    for count, tuned in [(30, 1), (33, 1), (39, 2)]:
+        server.answer(truthfully(items[:count]))
+        rest = [item for item in server.items().values() if not item["answer"]]
+        assert [item["guess"] for item in rest] == [[colour_of(item["path"])] for item in rest]
+        assert len(tunings) == tuned
 
 
 def test_a_failed_finish_lets_the_work_go_on_and_a_persons_answer_stands(serve, unsorted):
