@@ -97,7 +97,7 @@ def _predicted(record: Record, multi_label: bool) -> Predicted:
     )
 
 
-def _share(cell: Any) -> float:
+def _share(cell: object) -> float:
     """NaN for what is no number. A spreadsheet may have saved decimal commas, or percentages."""
     number = str(cell).replace(",", ".")
     try:
