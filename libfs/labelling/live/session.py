@@ -1,6 +1,8 @@
 """A labelling session: takes answers, chooses images, and keeps extraction and learning going behind both."""
 
+import os
 import random
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -24,6 +26,7 @@ MOST_LISTED = 500
 _SAMPLE_IMAGES, _SAMPLE_FEATURES = 3000, 2**25
 # Extraction reports back about this often, and the first round chooses among what this much time has given.
 _STEP_SECONDS, _FIRST_CHOICE_SECONDS = 3.0, 8.0
+_ENOUGH_TO_CHOOSE = 20 * ROUND_IMAGES
 _FIRST_STEP, _LARGEST_STEP = 8, 1024
 _LONGEST_WAIT_SECONDS = 3.0
 
@@ -243,7 +246,7 @@ class Session:
             return False
         if self._first_rows_at is None or candidates < ROUND_IMAGES:
             return True
-        return candidates < 20 * ROUND_IMAGES and time.monotonic() - self._first_rows_at < _FIRST_CHOICE_SECONDS
+        return candidates < _ENOUGH_TO_CHOOSE and time.monotonic() - self._first_rows_at < _FIRST_CHOICE_SECONDS
 
     def _why_nothing_is_left(self) -> str:
         return "Every image has an answer. Press Finish." if self.pool.ready else "None of the images can be read."
@@ -272,12 +275,15 @@ class Session:
         """In random order, so that what is ready is a fair sample. Answered images get half of each step."""
         shuffled = np.random.default_rng(0).permutation(self.own).tolist()
         order = (image for image in [*shuffled, *range(self.own, len(self.pool.table))] if image not in self.pool.tried)
-        size = _FIRST_STEP
+        size, has_given_way = _FIRST_STEP, False
         while self._is_running:
             answered = (image for image in self.ledger.answers if image not in self.pool.tried)
             step = {*islice(answered, size // 2), *islice(order, size // 2)}
             if not step:
                 return
+            if len(self.pool.tried) >= _ENOUGH_TO_CHOOSE and not has_given_way:
+                has_given_way = True
+                _give_way()
             started = time.monotonic()
             self.pool.extract(list(step))
             seconds = max(time.monotonic() - started, 1e-3)
@@ -328,3 +334,9 @@ class Session:
         with self._changed:
             if guesser is self._guesser:
                 self._quality = quality
+
+
+def _give_way() -> None:
+    """Let this thread, and those that it starts, yield the processor to guesses and to the browser."""
+    if sys.platform == "linux":  # elsewhere it would lower the whole process
+        os.nice(5)
