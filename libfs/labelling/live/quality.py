@@ -37,7 +37,7 @@ class Quality:
     has_settled: bool = False
     _stages: list[_Stage] = field(default_factory=list)
 
-    def after(self, guesser: Guesser | None, sample: Sequence[int]) -> "Quality":
+    def after(self, guesser: Guesser | None, sample: Sequence[int], answers: Mapping[int, Answer]) -> "Quality":
         guesses = guesser.guesses(sample) if guesser else {}
         if not guesser or not guesses:
             return Quality()
@@ -48,9 +48,11 @@ class Quality:
         before_run = [stage for stage in earlier if stage.labels <= now.labels - run][-1:]
         stages = [*before_run, *(stage for stage in earlier if stage.labels > now.labels - run), now]
         quality = Quality(guesser.estimate(sample), _weak_classes(list(guesses.values())), _stages=stages)
-        if before_run and (common := now.guesses.keys() & stages[0].guesses.keys()):
+        # A correction counts as a change too. In a small folder, that is much of what a label achieves.
+        latest = now.guesses | {image: answer.labels for image, answer in answers.items() if answer.status != "skip"}
+        if before_run and (common := latest.keys() & stages[0].guesses.keys()):
             quality.run = now.labels - stages[0].labels
-            changes = sum(now.guesses[image] != stages[0].guesses[image] for image in common)
+            changes = sum(latest[image] != stages[0].guesses[image] for image in common)
             quality.changed = changes / len(common)
             quality.has_settled = changes <= max(1, _FEW_CHANGES * len(common))
         return quality

@@ -330,7 +330,7 @@ class Session:
             self._changed.notify_all()
 
     def _judge(self, guesser: Guesser | None, sample: list[int]) -> None:
-        quality = self._quality.after(guesser, sample)
+        quality = self._quality.after(guesser, sample, self.ledger.answers)
         with self._changed:
             if guesser is self._guesser:
                 self._quality = quality

@@ -173,6 +173,11 @@ async function changeClass(name, newName) {
   }
 }
 
+function focusSearch() {
+  $("#search input").focus();
+  $("#search input").select();
+}
+
 function openSimilar() {
   if (page.current) open({ kind: "like", image: page.current.id, text: fileName(page.current) });
 }
@@ -219,7 +224,7 @@ const page = new Page({
     }
     return goesOn;
   },
-  keys: { m: openSimilar, "/": () => $("#search input").select() },
+  keys: { m: openSimilar, "/": focusSearch },
 });
 
 $("#like").onclick = openSimilar;
@@ -232,11 +237,11 @@ $("#search").onsubmit = (event) => {
   $("#search input").blur();
   open(text ? { kind: "search", text } : ROUND);
 };
-$("#search input").onkeydown = (event) => event.key === "Escape" && event.target.blur();
+$("#search input").addEventListener("keydown", (event) => event.key === "Escape" && event.target.blur());
 $("#finish").onclick = () => $("#finishing").showModal();
 $("#keep-labelling").onclick = () => $("#finishing").close();
 $("#start-finish").onclick = finish;
-$("#finishing").oncancel = (event) => $("#finish-plan").hidden && event.preventDefault();
+$("#finishing").addEventListener("cancel", (event) => $("#finish-plan").hidden && event.preventDefault());
 window.addEventListener("beforeunload", (event) => unsent.size && event.preventDefault());
 
 $("#intro").hidden = data.hasAnswers;

@@ -1,12 +1,19 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+import libfs
+from libfs.extractors.backbone import Backbone
+from libfs.extractors.naming import describe
 from libfs.labelling.live.api import labelling
+from libfs.model import names
 from tests.labelling.pages.making import Client
+from tests.making import COLOURS, picture
 
 expect.set_options(timeout=30_000)
 
@@ -66,3 +73,25 @@ def serve(tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with ExitStack() as stack:
         yield lambda *arguments, **options: stack.enter_context(Server(*arguments, **{"library": tiny[0]} | options))
+
+
+@pytest.fixture
+def colour_words(tiny, monkeypatch):
+    """A library whose second backbone understands the words for colours, as SigLIP 2 does all words."""
+    first, second = describe(tiny)
+    rows = libfs.FeatureExtractor(tiny[1]).transform([picture(colour=colour) for colour in COLOURS.values()])
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    meanings = dict(zip(COLOURS, rows - rows.mean(0)))
+
+    def embed(_backbone, texts, **_):
+        return np.stack([next(row for word, row in meanings.items() if word in text) for text in texts])
+
+    plain_blocks = Backbone.blocks.fget
+
+    def blocks(self):
+        return tuple(replace(block, matches_text=self.name == second.name) for block in plain_blocks(self))
+
+    monkeypatch.setattr(Backbone, "blocks", property(blocks))
+    monkeypatch.setattr(names, "has_text_tower", lambda _: True)
+    monkeypatch.setattr(names, "embed_texts", embed)
+    return [first, second]

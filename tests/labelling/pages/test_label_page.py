@@ -54,6 +54,36 @@ def test_from_nothing_to_a_sorted_folder(serve, new_tab, tmp_path):
     assert sorted(os.listdir("sorted/red")) == sorted(path.name for path in paths if colour_of(path) == "red")
 
 
+def test_search_a_random_check_and_a_merge(serve, new_tab, colour_words, tmp_path):
+    write_unsorted(tmp_path / "unsorted", 45)
+    tab = new_tab(
+        serve("unsorted", {"blue": None, "green": None, "red": None, "navy": "blue"}, library=colour_words).url
+    )
+    tab.keyboard.press("/")
+    tab.keyboard.type("something red\n")
+    expect(tab.locator(".heading h2")).to_contain_text("Images of “something red”")
+    for position in (0, 2):
+        tab.locator("article input").nth(position).click()
+    tab.keyboard.press("3")
+    expect(tab.locator("#summary")).to_have_text("2 of 45 images answered")
+    assert [colour_of(name) for name in answers_in(tmp_path / "labels.csv")] == ["red"] * 2
+
+    tab.locator("#classes .count").last.click()
+    tab.get_by_text("Rename or merge").click()
+    tab.keyboard.type("blue\n")
+    tab.get_by_role("button", name="Merge", exact=True).click()
+    expect(tab.locator(".choose span")).to_have_text(["blue", "green", "red"])
+
+    tab.click("#check")
+    expect(tab.locator(".caption")).to_have_text(["no label yet"] * 30)
+    tab.keyboard.press("Control+a")
+    tab.keyboard.press("n")
+    expect(tab.locator("#check-result")).to_contain_text("0 of 30 right, so 0% to 12%")
+    tab.click("#finish")
+    tab.keyboard.press("Escape")
+    expect(tab.locator("#finishing")).to_be_hidden()
+
+
 def test_an_answer_that_cannot_be_saved_says_so_and_is_saved_later(serve, new_tab, tmp_path):
     write_unsorted(tmp_path / "unsorted", 3)
     tab = new_tab(serve("unsorted", ["fox"]).url)

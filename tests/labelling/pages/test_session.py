@@ -6,7 +6,6 @@ import shutil
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 import httpx
@@ -17,13 +16,10 @@ from PIL import Image
 from scipy import stats
 
 import libfs
-from libfs.extractors.backbone import Backbone
-from libfs.extractors.naming import describe
 from libfs.heads.auto import kernel
 from libfs.labelling.answers import Answer, Entry, Place
 from libfs.labelling.live import labels_file, learner, pool, session
 from libfs.labelling.live.labels_file import LabelsFile
-from libfs.model import names
 from tests import commands
 from tests.labelling.pages.making import Client, answers_in, colour_of, rows_in, until, write_unsorted
 from tests.making import COLOURS, picture, write_classes
@@ -190,28 +186,6 @@ def test_each_box_of_a_photo_has_its_own_answer(serve, tmp_path):
     saved = libfs.read_source(LABELS)
     assert (saved.labels, saved.boxes) == (["red", "blue"], [(8, 8, 48, 40), (80, 8, 120, 40)])
     assert counts(serve("boxes.csv")) == {"red": 1, "blue": 1}
-
-
-@pytest.fixture
-def colour_words(tiny, monkeypatch):
-    """A library whose second backbone understands the words for colours, as SigLIP 2 does all words."""
-    first, second = describe(tiny)
-    rows = libfs.FeatureExtractor(tiny[1]).transform([picture(colour=colour) for colour in COLOURS.values()])
-    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
-    meanings = dict(zip(COLOURS, rows - rows.mean(0)))
-
-    def embed(_backbone, texts, **_):
-        return np.stack([next(row for word, row in meanings.items() if word in text) for text in texts])
-
-    plain_blocks = Backbone.blocks.fget
-
-    def blocks(self):
-        return tuple(replace(block, matches_text=self.name == second.name) for block in plain_blocks(self))
-
-    monkeypatch.setattr(Backbone, "blocks", property(blocks))
-    monkeypatch.setattr(names, "has_text_tower", lambda _: True)
-    monkeypatch.setattr(names, "embed_texts", embed)
-    return [first, second]
 
 
 def test_names_give_the_first_guesses_and_words_find_images(serve, unsorted, colour_words):
