@@ -120,7 +120,7 @@ class Learner:
         names = self._names(classes, list(counts))
         if self.multi_label:
             matrix = np.array([[name in own for name in counts] for own in labels], bool).reshape(-1, len(counts))
-            head.fit(features, matrix, names=names and dict(enumerate(names.values())))
+            head.fit(features, matrix, names=dict(enumerate(names.values())) if names else None)
         else:
             head.fit(features, np.array([name for (name,) in labels], str), names=names)
         return guesser
@@ -142,7 +142,7 @@ class Learner:
         embeddings = name_embeddings(self.pool.backbones, classes, self.pool.settings) if self.use_names else None
         if not embeddings:
             return None
-        neutral = np.mean(list(embeddings.values()), axis=0)
+        neutral: np.ndarray = np.mean(list(embeddings.values()), axis=0)
         return {name: embeddings.get(name, neutral) for name in wanted}
 
     def _table_of(self, entries: Mapping[int, Entry]) -> ImageTable:
