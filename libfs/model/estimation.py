@@ -1,4 +1,4 @@
-"""`libfs.estimate`: how good a model is on images that have no labels, judged by its own calibrated confidence."""
+"""`libfs.estimate`: how good a model is on images that have no labels, judged by its calibrated confidence."""
 
 import math
 from collections import deque
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 # Calibration is itself uncertain. After n labels it is as good as checking about 1 / (1 / most + cost / n) images.
 _MOST_EVIDENCE, _COST_IN_LABELS = 100, 1.2
+# Names alone are worth about this many labels.
+_NAMES_IN_LABELS = 3
 # For the counts: how far a class's log odds may be off, and how much of a class one label may leave unseen.
 _CLASS_BIAS, _UNSEEN_SHARE = 2.0, 0.3
 # With fewer labels per class than this, the estimate is rough.
@@ -213,11 +215,12 @@ class _Totals:
         )
 
     def _accuracy(self, labels: int) -> Share:
-        """Jeffreys' interval, as if the share had been found by checking `evidence` images."""
+        """Jeffreys' interval, as if the share had been found by checking `evidence` images, widened to whole images."""
         share = min(1.0, self.right / self.images)
-        evidence = 1 / (1 / self.images + 1 / _MOST_EVIDENCE + _COST_IN_LABELS / (labels + 1))
+        evidence = 1 / (1 / self.images + 1 / _MOST_EVIDENCE + _COST_IN_LABELS / max(labels, _NAMES_IN_LABELS))
         low, high = stats.beta.ppf([0.025, 0.975], share * evidence + 0.5, (1 - share) * evidence + 0.5).tolist()
-        return Share(100 * share, 100 * min(low, share), 100 * max(high, share))
+        fewest, most = math.floor(min(low, share) * self.images), math.ceil(max(high, share) * self.images)
+        return Share(100 * share, 100 * fewest / self.images, 100 * most / self.images)
 
     def _counts(self, labelled: np.ndarray) -> list[Count]:
         """The margin joins chance, a bias for or against the class, and a kind of it that no label shows."""

@@ -33,8 +33,9 @@ def _plot_tags(evaluation: TagEvaluation, path: str | os.PathLike[str]) -> None:
                 evaluation.truth[:, column], evaluation.probabilities[:, column]
             )
             curves += axes.plot(100 * recall, 100 * precision, drawstyle="steps-post")
-            if scores[column].precision is not None:
-                axes.plot(scores[column].recall, scores[column].precision, "o", color=curves[-1].get_color())
+            score = scores[column]
+            if score.recall is not None and score.precision is not None:
+                axes.plot(score.recall, score.precision, "o", color=curves[-1].get_color())
         axes.legend(curves, [scores[column].name for column in columns], loc="lower left")
         axes.set(title="Each tag, and where the model decides", xlabel="recall (%)", ylabel="precision (%)")
         axes.set(xlim=(0, 102), ylim=(0, 102))
