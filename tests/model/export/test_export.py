@@ -134,9 +134,7 @@ def test_each_kind_of_model_exports(kind, photos, tmp_path):
     model = libfs.FewShotClassifier([pooled_colours()], multi_label=kind == "tags", precision="float32")
     table = libfs.read_source(photos)
     if kind == "tags":
-        model.fit(
-            table.images, [{"red": ["warm", "bright"], "green": ["bright"]}.get(name, []) for name in table.labels]
-        )
+        model.fit(table.images[-4:], [["dark"], ["dark", "smooth"], ["smooth"], []])
     elif kind == "one class":
         model.fit(table.images[-4:], table.labels[-4:])
     else:  # with blue as "none of these"
