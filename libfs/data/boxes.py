@@ -10,7 +10,7 @@ from PIL import Image
 from libfs.data import images
 from libfs.data.table import ImageTable
 from libfs.errors import LibfsError, UnreadableImageError
-from libfs.extractors.decoding import decode, inspect_image
+from libfs.extractors.decoding import MAX_PIXELS, decode, inspect_image
 from libfs.extractors.parts import BOX_MARGIN, Box, cut_box
 
 # Stands for a box that could not be placed. Its row fails in the extraction, which says what is wrong with the image.
@@ -114,7 +114,9 @@ def sizes_of(listed: Sequence[images.ImageInput]) -> Iterator[tuple[int, int] | 
         yield known[name]
 
 
-def row_image(table: ImageTable, position: int, side: int | None = None, margin: float = BOX_MARGIN) -> Image.Image:
+def row_image(
+    table: ImageTable, position: int, side: int | None = None, margin: float = BOX_MARGIN, max_pixels: int = MAX_PIXELS
+) -> Image.Image:
     """What a row shows, upright and in RGB: its box with the margin, or else its whole image.
 
     With `side`, it is shrunk to fit a square of that many pixels. Raises `UnreadableImageError`.
@@ -122,7 +124,7 @@ def row_image(table: ImageTable, position: int, side: int | None = None, margin:
     _, content = images.read(table.images[position])
     box = table.box_of(position)
     value_range = table.ranges.get(inspect_image(content).kind.name.lower()) if table.ranges else None
-    image = decode(content, None if box else side, value_range=value_range)
+    image = decode(content, None if box else side, max_pixels, value_range)
     image = cut_box(image, box, margin) if box else image.copy()
     if side:
         image.thumbnail((side, side))

@@ -134,9 +134,10 @@ def _make_app(session: Session, finisher: Finisher) -> FastAPI:
             raise HTTPException(404)
         with decoding:
             try:
-                jpeg = as_jpeg(row_image(session.pool.table, image, _SIDES[size]), quality=85)
+                pixels = row_image(session.pool.table, image, _SIDES[size], max_pixels=session.pool.settings.max_pixels)
             except UnreadableImageError as error:
                 raise HTTPException(404) from error
+        jpeg = as_jpeg(pixels, quality=85)
         return Response(jpeg, media_type="image/jpeg", headers={"Cache-Control": "private, max-age=3600"})
 
     @app.post("/sync")
