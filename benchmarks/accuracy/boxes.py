@@ -65,14 +65,16 @@ def main() -> None:
     def scores_on(images: object) -> np.ndarray:
         features = extractor.transform(images)
         answers = (head.fit(features[support], labels[support]).predict(features[test]) for support, test in tasks)
-        return np.array([100 * balanced_accuracy_score(labels[test], own) for (_, test), own in zip(tasks, answers)])
+        return np.array(
+            [100 * balanced_accuracy_score(labels[test], found) for (_, test), found in zip(tasks, answers)]
+        )
 
     scores = {"whole image": scores_on(table.images)}
     for margin in arguments.margin or MARGINS:
         crops = [row_image(table, row, margin=margin) for row in range(len(table))]
         scores[f"box, margin {margin:.0%}"] = scores_on(crops)
     whole = scores["whole image"]
-    rows = [[name, f"{Estimate.of(own)}", f"{Estimate.of(own - whole):+}"] for name, own in scores.items()]
+    rows = [[name, f"{Estimate.of(x)}", f"{Estimate.of(x - whole):+}"] for name, x in scores.items()]
     publish(["input", "balanced accuracy", "against the whole image"], rows)
 
 

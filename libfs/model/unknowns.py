@@ -73,7 +73,7 @@ class UnknownRule:
         if len(examples.strangers):
             to_strangers = _log_distance(torch.from_numpy(examples.held_out_strangers[usable])).numpy()
             others.append((distances[:, 0] - to_strangers, _STRANGER_SHARE))
-        content_share = 1 - sum(share for _, share in others) / 2
+        content_share = 1 - _STRANGER_SHARE / 2 if len(examples.strangers) else 1
         limits = [_limit(values, labels, loss * share) for values, share in [(content, content_share), *others]]
         is_judged = torch.from_numpy(np.bincount(examples.labels, minlength=class_count) > 0)
         centre, deviation, _ = _moments(content, labels)

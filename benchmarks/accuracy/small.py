@@ -1,6 +1,6 @@
-"""`default` with `auto` against the paper's method: accuracy, ablations and transduction, on held-out classes.
+"""`small` with `auto` against the paper's method: accuracy, ablations and transduction, on held-out classes.
 
-    python -m benchmarks.accuracy.default FOLDER... [--part accuracy|ablation|transduction|plot]
+    python -m benchmarks.accuracy.small FOLDER... [--part accuracy|ablation|transduction|plot]
 
 Run `benchmarks.accuracy.reference` on the same folders first, unless its scores are stored already.
 """
@@ -67,16 +67,16 @@ def accuracy(folders: list[str]) -> None:
             logistic = max(
                 (beside(reference, data_of(folder, "dinov2-small"), h) for h in heads), key=lambda r: r.accuracy
             )
-            fast, default = (beside(reference, data_of(folder, library), "auto") for library in ("fast", "default"))
-            figures = [f"{result.accuracy:.1f}" for result in (reference, logistic, fast, default)]
+            fast, small = (beside(reference, data_of(folder, library), "auto") for library in ("fast", "small"))
+            figures = [f"{result.accuracy:.1f}" for result in (reference, logistic, fast, small)]
             rows.append(
-                [reference.protocol["source"], shots, len(default.scores), *figures, f"{default.minus(reference):+}"]
+                [reference.protocol["source"], shots, len(small.scores), *figures, f"{small.minus(reference):+}"]
             )
-    publish(["set", "shots", "episodes", "reference", "logistic", "fast", "default", "default − reference"], rows)
+    publish(["set", "shots", "episodes", "reference", "logistic", "fast", "small", "small − reference"], rows)
 
 
 def keeping(folder: str, keep: Callable[[Block], bool]) -> LabelledFeatures:
-    data = data_of(folder, "default")
+    data = data_of(folder, "small")
     kept = [(block, part) for block, part in zip(data.blocks, block_slices(data.blocks)) if keep(block)]
     return replace(
         data, features=torch.cat([data.features[:, part] for _, part in kept], 1), blocks=tuple(b for b, _ in kept)
@@ -84,15 +84,15 @@ def keeping(folder: str, keep: Callable[[Block], bool]) -> LabelledFeatures:
 
 
 def ablation(folders: list[str]) -> None:
-    default = partial(data_of, library="default")
+    small = partial(data_of, library="small")
     variants: dict[str, tuple[Callable[[str], LabelledFeatures], Any]] = {
-        "default, auto": (default, "auto"),
-        "without the label-free term": (default, make("auto", gate=0)),
-        "without learned weights": (default, make("auto", steps=0)),
+        "small, auto": (small, "auto"),
+        "without the label-free term": (small, make("auto", gate=0)),
+        "without learned weights": (small, make("auto", steps=0)),
         "without covariances": (partial(keeping, keep=lambda block: "covariance" not in block.name), "auto"),
         "without the CNNs": (partial(keeping, keep=lambda block: "dinov2" in block.name), "auto"),
         "the class token alone": (partial(keeping, keep=lambda block: "/" not in block.name), "auto"),
-        "default, mlp": (default, "mlp"),
+        "small, mlp": (small, "mlp"),
         "fast, auto": (partial(data_of, library="fast"), "auto"),
         "five CNNs, auto": (partial(data_of, library="five CNNs"), "auto"),
         "five CNNs, mlp in the span": (partial(data_of, library="five CNNs"), "mlp"),
@@ -127,7 +127,7 @@ def transduction(folders: list[str]) -> None:
             peers = ["bd-cspn", "laplacianshot", "alpha-tim"] if name.startswith("even") and shots == 1 else []
             reports = [
                 libfs.benchmark(
-                    data_of(folder, "default"),
+                    data_of(folder, "small"),
                     head=["auto", "auto-transductive", *peers],
                     sampler=sampler,
                     episodes=100,
@@ -147,7 +147,7 @@ def plot(folders: list[str], path: str) -> None:
     images = held_out(folders[-1]).images[:96]
     with drawing(path, 7, 3.2) as figure:
         panels = figure.subplots(1, 2)
-        for library in ("fast", "dinov2-small", "default", "five CNNs"):
+        for library in ("fast", "dinov2-small", "small", "five CNNs"):
             extractor = libfs.FeatureExtractor(FIVE_CNNS if library == "five CNNs" else library, cache=False)
             extractor.transform(images[:8])
             milliseconds = 1e3 * timed(partial(extractor.transform, images))[0] / len(images)
