@@ -89,7 +89,7 @@ def by_margin(images, pool, labelled, guesses, count):
 
 
 def by_k_means(images, pool, labelled, guesses, count):
-    """It knows the whole budget in advance: each round starts afresh."""
+    """It knows the whole budget in advance: each round starts afresh, and earlier labels are not counted."""
     clusters = KMeans(min(len(pool), len(labelled) + count), n_init=3, random_state=0)
     distances = clusters.fit_transform(images.directions[pool])
     is_member = clusters.labels_[:, None] == np.arange(distances.shape[1])

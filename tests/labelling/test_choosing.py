@@ -43,6 +43,14 @@ def test_doubtful_clusters_come_first():
     assert labels[choose(directions, None, probabilities, 3)].tolist() == [0, 1, 2]
 
 
+def test_tags_are_doubtful_near_one_half_and_a_single_class_near_its_threshold():
+    directions, labels = clusters([10, 10, 10])
+    tags = np.array([[0.99, 0.99], [0.99, 0.5], [0.01, 0.01]])[labels]
+    assert labels[choose(directions, None, tags, 1, multi_label=True)].tolist() == [1]
+    typicality = np.array([[0.5], [0.0], [0.06]])[labels]
+    assert labels[choose(directions, None, typicality, 1)].tolist() == [2]
+
+
 def test_labelled_images_may_be_given_by_position_or_by_direction():
     directions, labels = clusters([20, 20, 20])
     assert labels[choose(directions, [0, 20], None, 1)].tolist() == [2]

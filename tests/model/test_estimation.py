@@ -87,7 +87,7 @@ def test_doubtful_images_are_kept_apart_from_unknown_ones(model, card, cli, tmp_
     assert "static.png" in os.listdir("sorted/_unknown")
     assert {path.read_bytes() for path in Path("sorted/_doubtful").iterdir()} == doubtful
     assert libfs.read_source("sorted").labels.count("") == 8 - len(known) + len(doubtful)
-    shown, _ = read_predictions("p.csv")
+    shown, *_ = read_predictions("p.csv")
     assert [row.guess for row in shown] == [(record["label"],) if record["label"] else () for record in plain]
 
 
