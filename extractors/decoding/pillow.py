@@ -66,6 +66,7 @@ def _factories() -> dict[str, Callable[..., Image.Image]]:
         import pillow_heif
 
         pillow_heif.register_heif_opener()
+    registered: dict[str, Callable[..., Image.Image]]
     registered = {name: Image.OPEN[name][0] for name in FORMATS if name in Image.OPEN}
     registered |= {"JPEG": without_limit(registered["JPEG"]), "GIF": _Gif, "TIFF": without_limit(_Tiff)}
     return registered | {"AVIF": Avif} if "AVIF" in registered else registered
