@@ -1,6 +1,7 @@
 """The labelled images that a model remembers: to name an image's nearest one, and to tell the unfamiliar."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,9 +13,9 @@ from libfs.blocks import Block
 from libfs.cache.shards import key_array
 from libfs.heads import Auto
 from libfs.heads.geometry import inner, lengths, unit_blocks
-from libfs.heads.large_matrices import gram
 
 _ROWS_AT_ONCE = 256
+_MOST_MEASURED = 2000
 # What a class's lead counts in the rule for unknown images, in units of the regression's scores.
 _LEAD_WEIGHT = 1.8
 # A class of more images than this that are all alike is taken for a uniform one, such as sound parts.
@@ -28,7 +29,7 @@ class LabelledImages:
     labels: np.ndarray  # [n], positions in the model's classes, or zeros if it has tags
     keys: np.ndarray  # [n, 32] uint8, the content keys
     directions: np.ndarray  # [n, d] float16, as `directions_of` gives them
-    held_out: np.ndarray  # [n, measures], each one's similarity to the nearest outside its group, or NaN
+    held_out: np.ndarray  # [n, measures], each one's similarity to the nearest outside its unit, or NaN
     leads: np.ndarray  # [n], `lead_of` each one's held-out answer, or NaN
     lead_weight: np.ndarray  # [1], what a lead counts against the logarithm of a distance
     strangers: np.ndarray  # [m, d] float16, the directions of the images marked "none of these"
@@ -47,7 +48,8 @@ class LabelledImages:
         strangers: np.ndarray | None = None,
     ) -> "LabelledImages":
         directions = _half_directions(features, blocks)
-        held_out, in_burst = _nearest_elsewhere(torch.from_numpy(directions).float(), blocks, labels, units)
+        rows = torch.from_numpy(directions).float()
+        held_out, in_burst = _nearest_elsewhere(rows, blocks, labels, units, _measured(labels, keys))
         examples = cls(blocks, paths, labels, key_array(keys), directions, held_out, **blank_extras(directions))
         examples = replace(examples, leads=np.where(in_burst, np.nan, 0))  # a near copy gives its label away
         if strangers is None or not len(strangers):
@@ -118,35 +120,33 @@ def directions_of(features: np.ndarray, blocks: Sequence[Block]) -> Tensor:
     return unit_blocks(torch.from_numpy(features), blocks)
 
 
+def _measured(labels: np.ndarray, keys: list[bytes]) -> np.ndarray:
+    """The rows whose held-out similarity is worth computing: of many, a few from each class in turn, by content."""
+    seen: Counter[int] = Counter()
+    turns = {}
+    for row in sorted(range(len(keys)), key=keys.__getitem__):
+        turns[row] = seen[labels[row]]
+        seen[labels[row]] += 1
+    return np.array(sorted(turns, key=turns.__getitem__)[: max(_MOST_MEASURED, 2 * len(seen))], int)
+
+
 def _nearest_elsewhere(
-    rows: Tensor, blocks: Sequence[Block], labels: np.ndarray, units: np.ndarray
+    rows: Tensor, blocks: Sequence[Block], labels: np.ndarray, units: np.ndarray, measured: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Similarities [n, measures] to the nearest row of another unit that is no near copy, and which rows have one."""
     rows /= lengths(rows)  # rounding changed their lengths
     measures = _measures(blocks)
-    nearest = torch.empty(len(rows), len(measures))
+    nearest = torch.full((len(rows), len(measures)), torch.nan)
     has_copy = np.zeros(len(rows), bool)
-    copies = {}
-    for number, factors in enumerate(measures if len(rows) else ()):
-        rows *= factors.sqrt()  # in place, which is right because the first measure's factors are all 1
-        for start, panel in zip(range(0, len(rows), _ROWS_AT_ONCE), _product_panels(rows)):
-            part = slice(start, start + len(panel))
-            related = torch.from_numpy(units[part, None] == units)
-            if start not in copies:  # the first measure decides
-                is_copy = _near_copies(1 - panel, torch.from_numpy(labels[part, None] == labels), related) & ~related
-                has_copy[part] = is_copy.any(1).numpy()
-                copies[start] = is_copy.nonzero(as_tuple=True)
-            related[copies[start]] = True
-            nearest[part, number] = panel.masked_fill_(related, -torch.inf).amax(1)
-        del panel  # it may be a view of the whole table
-    return nearest.nan_to_num(neginf=np.nan).numpy(), has_copy
-
-
-def _product_panels(rows: Tensor) -> Iterable[Tensor]:
-    """The whole symmetric table takes half the time, and is used if it is not much larger than the rows."""
-    if len(rows) < 1.5 * rows.shape[1]:
-        return gram(rows).split(_ROWS_AT_ONCE)
-    return (inner(part, rows) for part in rows.split(_ROWS_AT_ONCE))
+    for start in range(0, len(measured), _ROWS_AT_ONCE):
+        part = measured[start : start + _ROWS_AT_ONCE]
+        similarities = torch.stack([inner(rows[part] * factors, rows) for factors in measures], -1)
+        related = torch.from_numpy(units[part, None] == units)
+        same_class = torch.from_numpy(labels[part, None] == labels)
+        is_copy = _near_copies(1 - similarities[..., 0], same_class, related) & ~related
+        has_copy[part] = is_copy.any(1).numpy()
+        nearest[part] = similarities.masked_fill_((related | is_copy)[..., None], -torch.inf).amax(1)
+    return nearest.nan_to_num(nan=np.nan, neginf=np.nan).numpy(), has_copy
 
 
 def _near_copies(distances: Tensor, same_class: Tensor, related: Tensor) -> Tensor:
