@@ -23,13 +23,13 @@ from benchmarks.common.spans import in_span
 from libfs.episodes.results import Estimate
 from libfs.extractors.backbone import blocks_of
 from libfs.extractors.catalog import LIBRARIES
+from libfs.features.names import name_embeddings
 from libfs.features.planning import choose_backbones
 from libfs.features.rows import load_rows
 from libfs.features.views import VIEWED_PER_CLASS, VIEWS, load_views
 from libfs.heads.auto.views import Views
 from libfs.model.examples import LabelledImages, directions_of, logits_of
 from libfs.model.metrics import Evaluation
-from libfs.model.names import name_embeddings
 from libfs.model.pruning import columns_of, needed_backbones
 from libfs.model.unknowns import UNKNOWN_LOSS, UnknownRule
 

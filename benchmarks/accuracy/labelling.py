@@ -23,11 +23,11 @@ from benchmarks.common.measuring import publish
 from benchmarks.common.spans import in_span
 from libfs.blocks import block_slices
 from libfs.episodes.results import Estimate
+from libfs.features.names import name_embeddings
 from libfs.features.planning import choose_backbones
 from libfs.labelling.choosing import choose, doubt_of, sketch
 from libfs.model.estimation import estimate_from
 from libfs.model.examples import directions_of
-from libfs.model.names import name_embeddings
 
 POOL_PER_CLASS = 14
 BUDGETS = (1, 2, 3, 5, 8)

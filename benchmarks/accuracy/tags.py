@@ -18,12 +18,12 @@ import libfs
 from benchmarks.common.measuring import publish
 from libfs.data.tags import read_tags, tag_matrix
 from libfs.extractors.backbone import blocks_of
+from libfs.features.names import name_embeddings
 from libfs.features.planning import choose_backbones
 from libfs.features.rows import load_rows
 from libfs.features.views import VIEWS, load_views
 from libfs.heads.auto.tags import TAG_THRESHOLD, AutoTags
 from libfs.heads.auto.views import Views
-from libfs.model.names import name_embeddings
 
 PENALTIES = (0.1, 1, 10, 100, 1000)
 VIEWED_POOL = 100

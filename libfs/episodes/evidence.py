@@ -12,12 +12,12 @@ from libfs._support.progress import Progress
 from libfs.episodes.labelled import LabelledFeatures
 from libfs.episodes.samplers import Episodes
 from libfs.errors import LibfsError
+from libfs.features.names import name_embeddings
 from libfs.features.settings import Settings
 from libfs.features.views import VIEWS, choose_viewed, load_views
 from libfs.heads import Auto
 from libfs.heads.auto.head import Evidence
 from libfs.heads.auto.views import Views
-from libfs.model.names import name_embeddings
 
 
 @dataclass(frozen=True)

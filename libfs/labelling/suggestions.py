@@ -15,6 +15,7 @@ from libfs.data.tally import Tally
 from libfs.errors import LibfsError
 from libfs.extractors.backbone import blocks_of
 from libfs.extractors.naming import BackboneNames
+from libfs.features.names import ClassNames
 from libfs.features.planning import choose_backbones, with_ranges
 from libfs.features.rows import Rows, stream_rows
 from libfs.features.settings import Settings
@@ -22,7 +23,6 @@ from libfs.labelling.choosing import MOST_CANDIDATES, choose_by_doubt, doubt_of,
 from libfs.model import Record
 from libfs.model.batches import answered_batches
 from libfs.model.classifier import FewShotClassifier
-from libfs.model.names import ClassNames
 
 MOST_SUGGESTIONS = 2000
 

@@ -21,6 +21,7 @@ from libfs.errors import LibfsError
 from libfs.extractors.backbone import Backbone, blocks_of
 from libfs.extractors.module import attach_modules
 from libfs.extractors.naming import BackboneNames
+from libfs.features.names import ClassNames, read_class_names
 from libfs.features.planning import choose_backbones, with_model_ranges
 from libfs.features.rows import Rows, stream_rows
 from libfs.features.settings import Settings, connected
@@ -34,7 +35,6 @@ from libfs.model.doubtful import leave_doubtful
 from libfs.model.examples import directions_of
 from libfs.model.file import FittedParts, read_model, write_model
 from libfs.model.fitting import NONE_OF_THESE, Fitting, with_none_as_label
-from libfs.model.names import ClassNames, read_class_names
 from libfs.model.predictions import probabilities_for, records, reported_to, with_nearest
 from libfs.model.unknowns import UNKNOWN_LOSS, UnknownRule, loss_from
 

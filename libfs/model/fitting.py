@@ -13,6 +13,7 @@ from libfs.data.table import NO_LABEL, ImageTable
 from libfs.data.tags import tag_matrix
 from libfs.errors import LibfsError
 from libfs.extractors.backbone import Backbone, blocks_of
+from libfs.features.names import Descriptions, name_embeddings, text_backbone
 from libfs.features.planning import with_latest_labels, with_ranges
 from libfs.features.rows import Rows, load_rows
 from libfs.features.settings import Settings
@@ -25,7 +26,6 @@ from libfs.heads.estimator import check_class_count
 from libfs.heads.one_class import OneClass
 from libfs.model.examples import LabelledImages
 from libfs.model.file import FittedParts
-from libfs.model.names import Descriptions, name_embeddings, text_backbone
 from libfs.model.pruning import columns_of, needed_backbones
 from libfs.model.summary import FitSummary
 
@@ -68,20 +68,22 @@ class Fitting:
         units = inseparable_units(rows.keys, rows.groups)
         names = self._names(counts, settings)
 
-        head, backbones, notes = self.head, self.backbones, []
+        head = self.head
         if isinstance(head, AutoTags):
             labels = _tag_matrix(rows, list(counts))
             names = names and {column: names[tag] for column, tag in enumerate(counts)}
         else:
             labels = np.array(rows.labels, dtype=self.label_type)
-            if len(counts) == 1:
-                head = OneClass(blocks=head.blocks)
-            elif self.prune and isinstance(head, Auto) and len(labels):
-                backbones = needed_backbones(head, backbones, rows.features, labels, units, names)
-                rows = rows._replace(features=columns_of(rows.features, self.backbones, backbones))
-                strangers = columns_of(strangers, self.backbones, backbones)
-                head.blocks = blocks_of(backbones)
+            head = OneClass(blocks=head.blocks) if len(counts) == 1 else head
 
+        backbones = self.backbones
+        if self.prune and isinstance(head, Auto):
+            backbones = needed_backbones(head, backbones, rows.features, labels, units, names)
+            rows = rows._replace(features=columns_of(rows.features, self.backbones, backbones))
+            strangers = columns_of(strangers, self.backbones, backbones)
+            head.blocks = blocks_of(backbones)
+
+        notes: list[str] = []
         if isinstance(head, Auto):
             views, notes = self._views(rows, units, backbones, settings)
             names = names if text_backbone(backbones) else None
@@ -199,10 +201,10 @@ def _examples(
 ) -> LabelledImages:
     paths = [os.path.abspath(path) if _is_file(rows, row) else "" for row, path in enumerate(rows.paths)]
     has_tags = truth.ndim == 2
-    labels = np.zeros(len(truth), int) if has_tags else truth
+    labels = np.unique(truth, axis=0, return_inverse=True)[1] if has_tags else truth
     examples = LabelledImages.of(rows.features, blocks_of(backbones), labels, units, paths, rows.keys, strangers)
     if has_tags:
-        return replace(examples, tags=truth)
+        return replace(examples, labels=np.zeros_like(labels), tags=truth)
     if isinstance(head, OneClass) and not np.isfinite(examples.held_out[:, 0]).any():
         raise LibfsError("all these images are copies or of one group, so nothing shows how their class varies.")
     if isinstance(head, Auto) and head.held_out_ is not None:

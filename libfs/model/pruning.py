@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from libfs.blocks import adjacent_slices
 from libfs.extractors.backbone import Backbone, blocks_of
 from libfs.extractors.catalog import COSTS, TRANSFORMER_COSTS
+from libfs.features.names import text_backbone
 from libfs.heads import Auto
 from libfs.heads.auto.kernel import TUNING_ROWS
 from libfs.heads.geometry import content_order
@@ -30,6 +31,10 @@ def needed_backbones(
     names: Mapping[Any, np.ndarray] | None,
 ) -> tuple[Backbone, ...]:
     """All of them, or the fewer whose held-out answers are so nearly as good that the time saved is worth more."""
+    if not len(labels):
+        return tuple(backbone for backbone in backbones if backbone == text_backbone(backbones))
+    if labels.ndim > 1:  # tags
+        return tuple(backbones)
     transformers = [backbone for backbone in backbones if backbone.name in TRANSFORMER_COSTS]
     classes, numbers = np.unique(labels, return_inverse=True)
     units_per_class = np.bincount(np.unique(np.stack([numbers, units]), axis=1)[0])

@@ -162,7 +162,7 @@ class FitSummary:
     def _evidence(self) -> list[str]:
         """What the model draws on."""
         lines: list[str] = []
-        if not any(self.counts.values()):
+        if not any(self.counts.values()):  # names alone
             return lines
         if self.name_weight is not None:
             verdict = next(words for least, words in _NAME_VERDICTS if self.name_weight >= least)

@@ -67,14 +67,15 @@ class UnknownRule:
         distances = _log_distance(torch.from_numpy(examples.held_out[usable])).double().numpy()
         usual, usual_without_itself = _usual_by_class(distances[:, 0], labels, class_count)
         content = distances[:, 0] - usual_without_itself - lead_weight * np.nan_to_num(examples.leads[usable])
-        others = []
+        content_share = 1 - _STRANGER_SHARE / 2 if len(examples.strangers) else 1
+        limits = [_limit(content, labels, loss * content_share)]
         if distances.shape[1] > 1 and class_count > 1:
-            others.append((distances[:, 1], _APPEARANCE_SHARE))
+            limits.append(_limit(distances[:, 1], labels, loss * _APPEARANCE_SHARE))
         if len(examples.strangers):
             to_strangers = _log_distance(torch.from_numpy(examples.held_out_strangers[usable])).numpy()
-            others.append((distances[:, 0] - to_strangers, _STRANGER_SHARE))
-        content_share = 1 - _STRANGER_SHARE / 2 if len(examples.strangers) else 1
-        limits = [_limit(values, labels, loss * share) for values, share in [(content, content_share), *others]]
+            nearness = distances[:, 0] - to_strangers
+            # Classes far from every stranger widen the normal limit, so it is held to what some known image reaches.
+            limits.append(min(_limit(nearness, labels, loss * _STRANGER_SHARE), max(0, nearness.max())))
         is_judged = torch.from_numpy(np.bincount(examples.labels, minlength=class_count) > 0)
         centre, deviation, _ = _moments(content, labels)
         usual_tensor = torch.from_numpy(usual).float()

@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw
 import libfs
 from libfs.extractors import catalog, naming
 from libfs.extractors.weights import fetch
+from libfs.features.names import words_of
 from libfs.model import pruning
-from libfs.model.names import words_of
 from tests.making import COLOURS, picture, write_classes
 
 
@@ -46,7 +46,7 @@ def test_the_real_default_learns_from_examples_and_from_names(cli, tmp_path, mon
     report = cli("fit", "labelled", "--class", "a17=square", "--class", "triangle", "-o", "mixed.model").out
     assert "Class names: they" in report and "Extra views" in report
     assert "names alone" in cli("predict", "names.model", "unsorted", "--unknown", status=1).err
-    monkeypatch.setattr("libfs.model.names.embed_texts", None)
+    monkeypatch.setattr("libfs.features.names.embed_texts", None)
     assert [row["label"] for row in cli("predict", "names.model", "unsorted").rows] == kinds
     assert [row["label"] for row in cli("predict", "mixed.model", "unsorted").rows] == ["circle", "a17", "triangle"]
     cli("fit", "--class", "circle", "--class", "triangle", "-o", "cached.model")
@@ -91,9 +91,9 @@ def test_views_leave_left_and_right_apart(tiny):
 
 def test_benchmark_marks_views_and_uses_none_unasked(photos, tiny):
     task = {"library": tiny[0], "head": ["auto", "ridge"], "ways": 3, "shots": 2, "queries": 2, "episodes": 2}
-    assert [result.name for result in libfs.benchmark(photos, **task)] == ["auto", "ridge"]
+    assert [result.head for result in libfs.benchmark(photos, **task)] == ["auto", "ridge"]
     viewed, _ = libfs.benchmark(photos, views=True, **task)
-    assert (viewed.name, viewed.accuracy) == ("auto +views", 100)
+    assert (viewed.head, viewed.accuracy) == ("auto +views", 100)
     with pytest.raises(libfs.LibfsError, match="SigLIP 2"):
         libfs.benchmark(photos, names=True, **task)
 

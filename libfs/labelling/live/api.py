@@ -12,6 +12,7 @@ from libfs.data.inputs import read_source
 from libfs.data.tally import Tally
 from libfs.errors import LibfsError
 from libfs.extractors.naming import BackboneNames
+from libfs.features.names import ClassNames, read_class_names
 from libfs.features.planning import choose_backbones, with_ranges
 from libfs.features.settings import Settings
 from libfs.labelling.live.finishing import Finisher, Outputs
@@ -22,7 +23,6 @@ from libfs.labelling.live.pool import Pool
 from libfs.labelling.live.server import serving
 from libfs.labelling.live.session import Session
 from libfs.labelling.live.sources import gather
-from libfs.model.names import ClassNames, read_class_names
 
 _Path = str | os.PathLike[str]
 

@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from libfs.data.table import NO_LABEL, ImageTable, Source
+from libfs.features.names import Descriptions, name_embeddings, text_backbone
 from libfs.features.settings import SETTING_NAMES
 from libfs.heads import Auto
 from libfs.heads.auto.kernel import Tuning
@@ -18,7 +19,6 @@ from libfs.labelling.choosing import doubt_of
 from libfs.labelling.live.pool import Pool
 from libfs.model.classifier import FewShotClassifier
 from libfs.model.estimation import AccuracyEstimate, estimate_from
-from libfs.model.names import Descriptions, name_embeddings, text_backbone
 from libfs.model.predictions import tags_of
 
 # The quick model learns "none of these" like a class, so that it can guess it too. The final model does not.

@@ -11,11 +11,11 @@ from libfs.data.table import ImageTable
 from libfs.data.tally import Tally, silent_tally
 from libfs.extractors.backbone import Backbone, blocks_of
 from libfs.extractors.parts import Box
+from libfs.features.names import text_backbone
 from libfs.features.rows import NoReadableImageError, Rows, stream_rows
 from libfs.features.settings import Settings
 from libfs.labelling.choosing import SKETCH_WIDTH, sketch
 from libfs.labelling.live.search import TextSearch
-from libfs.model.names import text_backbone
 
 
 class Pool:

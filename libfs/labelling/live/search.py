@@ -7,8 +7,8 @@ from sklearn.preprocessing import normalize
 
 from libfs.blocks import block_slices
 from libfs.extractors.backbone import Backbone, blocks_of
+from libfs.features.names import name_embeddings
 from libfs.features.settings import Settings
-from libfs.model.names import name_embeddings
 
 
 class TextSearch:
