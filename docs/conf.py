@@ -26,7 +26,10 @@ myst_heading_anchors = 3
 default_role = "literal"
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"
+autodoc_default_options = {"exclude-members": "set_fit_request, set_predict_request, set_score_request, fit_sources"}
 napoleon_use_ivar = True
+napoleon_use_param = False
+strip_signature_backslash = True  # keeps the last underscore of `classes_`
 
 
 def contents(readme):
@@ -48,8 +51,12 @@ def command_reference(_page):
 
 
 def python_reference(page):
-    for name in dict.fromkeys(re.findall(r"`libfs\.([\w.]+)`", page)):
-        if inspect.isclass(attrgetter(name)(libfs)):
+    listed = re.findall(r"`libfs\.([\w.]+)`", page)
+    heads = [f"heads.{head.__name__}" for head in libfs.heads.HEADS.values()]
+    for name in dict.fromkeys([*listed, *heads]):
+        if name in heads:
+            directive = f".. autoclass:: libfs.{name}"
+        elif inspect.isclass(attrgetter(name)(libfs)):
             directive = f".. autoclass:: libfs.{name}\n   :members:"
         else:
             directive = f".. autofunction:: libfs.{name}"
