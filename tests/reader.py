@@ -1,6 +1,7 @@
 """A reader of the manual, at the page that `libfs label` opens."""
 
 import signal
+import time
 
 from tests.labelling.pages.making import Client
 
@@ -12,7 +13,7 @@ def browser_that_finishes(give_answers):
         try:
             page = Client(url)
             page.http.timeout = None
-            page.state()
+            _wait_for_guesses(page)
             give_answers(page)
             page.post("finish", sort=True)
         except BaseException:
@@ -20,3 +21,10 @@ def browser_that_finishes(give_answers):
             raise
 
     return open_page
+
+
+def _wait_for_guesses(page):
+    """With real backbones, this may take longer than `Client.state` waits."""
+    while (state := page.post("sync"))["read"] < state["total"] or state["isLearning"]:
+        assert not state["problem"]
+        time.sleep(0.2)

@@ -17,7 +17,7 @@ PAGE = Path(__file__).parents[1] / "docs/tutorial.md"
 BLOCK = re.compile(r"```(sh|python|text)\n(.*?)```", re.S)
 SHAPES = ["circle", "star", "triangle"]
 # The processor's arithmetic decides which images are offered, so measured figures vary. Words and counts do not.
-FIGURE = re.compile(r"(?<![\w./@])(\d+\.\d+%?|\d+%)(?!\.\d|\w)")
+FIGURE = re.compile(r"(?<![\w./@])(\d+\.\d+%?|\d+%|\d+(?= to \d)|(?<=\d to )\d+)(?!\.\d|\w)")
 MOST_POINTS_APART = 25
 
 
@@ -40,8 +40,7 @@ def run(kind, code):
             with pytest.raises(SystemExit) as stop:
                 main([command, *arguments, *([] if command == "export" else ["--quiet"])])
             assert stop.value.code == 0, printed.getvalue()
-    text = re.sub(r"(?m)^Downloading .*\n", "", printed.getvalue())
-    return re.sub(r":\d+/\?token=\S+", ":PORT/?token=TOKEN", text)
+    return re.sub(r":\d+/\?token=\S+", ":PORT/?token=TOKEN", printed.getvalue())
 
 
 def points_in(text):
@@ -50,8 +49,8 @@ def points_in(text):
     return [float(figure.rstrip("%")) * (100 if re.fullmatch(r"\d\.\d\d+", figure) else 1) for figure in figures]
 
 
-def test_the_tutorial_shows_what_happens(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_the_tutorial_shows_what_happens(cli, monkeypatch):
+    cli("backbones", "--download")
     monkeypatch.setattr(webbrowser, "open", browser_that_finishes(label_three_of_each))
     unshown = []
 
