@@ -38,6 +38,11 @@ class Settings:
         Whether to show progress on standard error. By default it is shown in a terminal.
     ray : str, optional
         "local", or the address of a Ray cluster to work on. A Ray that is running already is used.
+
+    Examples
+    --------
+    >>> libfs.FeatureExtractor("fast", cache=False, device="cpu").settings.cache_folder is None
+    True
     """
 
     cache: bool | str | os.PathLike[str] = True

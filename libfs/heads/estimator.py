@@ -140,6 +140,7 @@ class Head(ClassifierMixin, BaseEstimator):
         return calibration.units_of_rows(X, _order_by_content(X), groups) if len(X) else np.empty(0, int)
 
     def predict(self, X: Any) -> np.ndarray:
+        """The likeliest label [q] for each row of features [q, d]."""
         best = self._all_logits(X).argmax(1).numpy()
         return self.classes_[best]
 
@@ -148,9 +149,11 @@ class Head(ClassifierMixin, BaseEstimator):
         return self.probabilities(self._all_logits(X))
 
     def probabilities(self, logits: Tensor) -> np.ndarray:
+        """`to_probabilities`, as an array."""
         return self.to_probabilities(logits).numpy()
 
     def to_probabilities(self, logits: Tensor) -> Tensor:
+        """Calibrated probabilities [q, c] from what `logits` gives."""
         return (self.sharpness_ * logits).softmax(1)
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -181,15 +184,18 @@ class Head(ClassifierMixin, BaseEstimator):
             yield chunk, logits
 
     def queries_at_once(self) -> int:
+        """How many rows an inductive head scores in one call."""
         return INDUCTIVE_QUERIES
 
     def check_parameters(self) -> None:
+        """Refuse a parameter that is not of its annotated kind."""
         kinds = get_type_hints(type(self), include_extras=True)
         for name, value in self.get_params(deep=False).items():
             if expected := expectation_missed(value, kinds.get(name)):
                 raise LibfsError(f"the parameter {name} must be {expected}, not {value!r}.")
 
     def blocks_for(self, rows: Tensor) -> tuple[Block, ...]:
+        """The blocks of these rows: `blocks`, or else a single one."""
         return check_blocks(self.blocks, rows.shape[-1])
 
     def generator(self) -> torch.Generator:
@@ -197,9 +203,11 @@ class Head(ClassifierMixin, BaseEstimator):
         return torch.Generator().manual_seed(int(check_random_state(self.random_state).randint(2**31)))
 
     def state_arrays(self) -> dict[str, Tensor]:
+        """What a model file stores of the fit."""
         return self.state_._asdict()
 
     def restore_state(self, arrays: dict[str, Tensor]) -> None:
+        """The reverse of `state_arrays`."""
         self.state_ = self.State(**arrays)
 
     def _all_logits(self, X: Any) -> Tensor:

@@ -8,6 +8,7 @@ An image is unknown if it is over the limit of any of these measures:
 - strangers: how much nearer it is to an image marked "none of these" than to a labelled one, if there are any.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +29,8 @@ _USUAL_DEVIATION, _ONE_SHOT_DEVIATION, _PRIOR_IMAGES = 0.15, 0.06, 4
 _IMAGES_FOR_HALF_TRUST = 3
 # The measures largely reject the same known images, so their shares of the loss add up to more than one.
 _APPEARANCE_SHARE, _STRANGER_SHARE = 0.2, 0.4
+# An image half as far from a stranger as from any labelled image is unknown, however few images set the limits.
+_CLEARLY_NEARER = math.log(2)
 # The logistic function of this multiple of a normal variable is close to its distribution function.
 _LOGISTIC_SLOPE = 1.7
 
@@ -74,8 +77,7 @@ class UnknownRule:
         if len(examples.strangers):
             to_strangers = _log_distance(torch.from_numpy(examples.held_out_strangers[usable])).numpy()
             nearness = distances[:, 0] - to_strangers
-            # Classes far from every stranger widen the normal limit, so it is held to what some known image reaches.
-            limits.append(min(_limit(nearness, labels, loss * _STRANGER_SHARE), max(0, nearness.max())))
+            limits.append(min(_limit(nearness, labels, loss * _STRANGER_SHARE), _CLEARLY_NEARER))
         is_judged = torch.from_numpy(np.bincount(examples.labels, minlength=class_count) > 0)
         centre, deviation, _ = _moments(content, labels)
         usual_tensor = torch.from_numpy(usual).float()
