@@ -9,6 +9,7 @@ from libfs.errors import LibfsWarning
 
 
 def warn(message: str) -> None:
+    """Where a message goes if nobody asked for it elsewhere."""
     warnings.warn(message, LibfsWarning, stacklevel=2)
 
 
