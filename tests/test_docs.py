@@ -14,8 +14,8 @@ from libfs.cli import app
 from libfs.data.datasets.class_lists import MINI_IMAGENET
 from libfs.extractors import backbone as backbone_module
 from libfs.extractors import catalog, naming
+from libfs.features import names as class_names
 from libfs.heads import HEADS
-from libfs.model import names as class_names
 from tests.making import COLOURS, picture, write_classes
 from tests.reader import browser_that_finishes
 

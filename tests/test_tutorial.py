@@ -16,17 +16,15 @@ from tests.reader import browser_that_finishes
 PAGE = Path(__file__).parents[1] / "docs/tutorial.md"
 BLOCK = re.compile(r"```(sh|python|text)\n(.*?)```", re.S)
 SHAPES = ["circle", "star", "triangle"]
-# The processor's arithmetic decides which images are offered, so measured figures vary. Words and counts do not.
+# Measured figures vary with the processor's arithmetic. Words and counts do not.
 FIGURE = re.compile(r"(?<![\w./@])(\d+\.\d+%?|\d+%|\d+(?= to \d)|(?<=\d to )\d+)(?!\.\d|\w)")
-MOST_POINTS_APART = 25
+MOST_POINTS_APART = 10
 
 
 def label_three_of_each(page):
-    """The images are numbered in the order of `SHAPES`. Those that the page offers come first."""
-    offered = {item["id"]: item for item in [*page.view("round"), *page.items().values()]}
-    for remainder, shape in enumerate(SHAPES):
-        of_shape = [image for image, item in offered.items() if int(Path(item["path"]).stem) % 3 == remainder]
-        page.answer(dict.fromkeys(of_shape[:3], shape))
+    """Two rounds offer all the images, so the same ones get labels on every processor."""
+    offered = {Path(item["path"]).name: item["id"] for item in page.view("round") + page.view("round", fresh=True)}
+    page.answer({offered[f"{number:02}.png"]: shape for number, shape in enumerate(SHAPES * 3)})
 
 
 def run(kind, code):
