@@ -10,16 +10,15 @@ from torch import Tensor
 
 from libfs.blocks import block_slices
 from libfs.errors import LibfsError
-from libfs.heads import calibration, ridge
+from libfs.heads import calibration
 from libfs.heads.auto import kernel, names
 from libfs.heads.auto.coding import ClassCoding, Coding
 from libfs.heads.auto.kernel import Tuning, Variation, embed, split_blocks
-from libfs.heads.auto.left_out import regress
 from libfs.heads.auto.names import USUAL_WEIGHT
-from libfs.heads.auto.views import Views, regress_with_views
+from libfs.heads.auto.regression import FirstAnswer, HeldOut, Problem
+from libfs.heads.auto.views import Views
 from libfs.heads.estimator import Head, as_tensor
 from libfs.heads.geometry import inner, lead_of, lengths
-from libfs.heads.large_matrices import gram
 from libfs.heads.parameters import Count, NonNegative, Positive
 
 # Up to this many examples are kept for `auto-transductive`. With more, the queries have little to add.
@@ -33,8 +32,6 @@ _CAUTION, _LEAST_NARROWNESS = 1.6, -0.45
 _CAUTION_WITH_NAMES = 0.5
 # Names are folded into the weights, so their block's scale must not vanish.
 _LEAST_TEXT_SCALE = 1e-3
-# Each choice of views is judged at the best of these factors on the temperature, which was tuned without views.
-_SHARPNESSES = (0.7, 1.0, 1.4)
 
 
 class AutoState(NamedTuple):
@@ -54,13 +51,6 @@ class Evidence(NamedTuple):
     names: Tensor | None = None  # [..., c, w], unit embeddings of the classes' names
     views: Views | None = None  # prepared rows
     units: np.ndarray | None = None  # [n], a number shared by the rows that are held out together
-
-
-class HeldOut(NamedTuple):
-    """Logits [..., n, c] for each example from a fit without its unit."""
-
-    logits: Tensor  # as a refit would give them, which makes up for the class being smaller
-    plain_logits: Tensor  # without that, which would overstate the lead of a clear class
 
 
 class Learned(NamedTuple):
@@ -189,22 +179,25 @@ class Auto(Head):
         widths = torch.tensor([block.width for block in blocks], device=support.device)
         block_scales = (shares * variation.inverse_variance).sqrt()
         scales = block_scales.repeat_interleave(widths, -1, output_size=support.shape[-1])[..., None, :]
-        kept = slice(None if support.shape[-2] <= MOST_KEPT_EXAMPLES else 0)
-        state = AutoState(
-            variation.mean,
-            scales,
-            shares,
-            tuning.penalty.exp(),
-            tuning.temperature.exp(),
-            weights=support.new_empty(0),
-            support=support[..., kept, :],
-            targets=targets[..., kept, :],
-        )
+        penalty, temperature = tuning.penalty.exp(), tuning.temperature.exp()
+
+        first = FirstAnswer(coding.start_logits(temperature) / temperature[..., None])
         if texts is not None:
+            columns = self._text_columns(support)
+            scales[..., columns].clamp_(min=_LEAST_TEXT_SCALE)
             texts = texts * names.weights_by_class(name_weight, coding).to(texts)
-            scales[..., self._text_columns(support)].clamp_(min=_LEAST_TEXT_SCALE)
-        weights, held_out, view_weights = self._regress(state, support, coding, texts, evidence.views, hold_out)
-        return Learned(state._replace(weights=weights), held_out, name_weight, view_weights)
+            constant = first.constant + self._scores_without_examples(variation.mean[..., columns] @ texts, coding)
+            first = FirstAnswer(constant, texts / scales[..., columns].mT, columns)
+
+        # Without an example to spare, nothing could show whether views help.
+        views = evidence.views if evidence.views and self._has_spare_examples(coding) else None
+        rows = torch.cat([support, *views.features.values()], -2) if views else support
+        rows = embed(rows, variation.mean, scales)
+        weights, held_out, view_weights = Problem(rows, coding, first, penalty, temperature, views).solve(hold_out)
+        if support.shape[-2] > MOST_KEPT_EXAMPLES:
+            support, targets = support[..., :0, :].clone(), targets[..., :0, :].clone()
+        state = AutoState(variation.mean, scales, shares, penalty, temperature, weights, support, targets)
+        return Learned(state, held_out, name_weight, view_weights)
 
     def logits(self, state: AutoState, query: Tensor) -> Tensor:
         return inner(embed(query, state.mean, state.scales), state.weights) * state.temperature[..., None]
@@ -244,70 +237,12 @@ class Auto(Head):
         if texts is not None:
             scores = (support - variation.mean)[..., self._text_columns(support)] @ texts
             name_weight = names.weigh_names(scores, kernel.inverse_system(kernels, tuning, coding), coding)
-            offsets = scores * names.weights_by_class(name_weight, coding)
+            offsets = scores * name_weight * coding.has_examples
             size = offsets.square().sum(-1).mean(-1, keepdim=True).sqrt().to(temperature)
             tuning = tuning._replace(temperature=temperature - _CAUTION_WITH_NAMES * size.clamp(max=1))
         if can_tune:
             tuning = kernel.tune(kernels, coding, offsets, tuning, self.steps, self.shrinkage)
         return tuning, name_weight
-
-    def _regress(
-        self,
-        state: AutoState,
-        support: Tensor,
-        coding: Coding,
-        texts: Tensor | None,
-        views: Views | None,
-        hold_out: bool,
-    ) -> tuple[Tensor, HeldOut | None, dict[str, Tensor]]:
-        """The weights on embedded rows, the held-out logits if they are wanted, and the views' weights."""
-        count, class_count = coding.targets.shape[-2:]
-        codes, penalties, units = coding.codes, coding.penalties(state.penalty), coding.units
-        if views is not None and not self._has_spare_examples(coding):
-            views = None  # nothing could show whether they help
-        if views is not None:
-            owners = np.concatenate([np.arange(count), np.tile(views.owners, len(views.features))])
-            support = torch.cat([support, *views.features.values()], -2)
-            codes, penalties, units = codes[..., owners, :], penalties[..., owners], units[owners]
-        rows = embed(support, state.mean, state.scales)
-
-        # The first answer is linear in the rows. The regression's columns are the codes and, with names, that answer.
-        first = rows.new_zeros(*rows.shape[:-2], class_count, rows.shape[-1])
-        first_scores = None
-        if texts is not None:
-            columns = self._text_columns(support)
-            first[..., columns] = texts.mT / state.scales[..., columns]
-            first_scores = rows[..., columns] @ first[..., columns].mT
-            codes = torch.cat([codes, first_scores], -1)
-        start = coding.start_logits(state.temperature) / state.temperature[..., None]
-        if texts is not None:
-            start = start + self._scores_without_examples(state.mean[..., columns] @ texts, coding)
-        first[..., -1:] = start.mT
-
-        def less_first_answer(values: Tensor) -> Tensor:
-            return values if first_scores is None else values[..., :class_count] - values[..., class_count:]
-
-        def held_out_from(left_out: Tensor) -> HeldOut:
-            of_codes, rest = left_out[..., :class_count], start
-            if first_scores is not None:
-                rest = rest + first_scores[..., :count, :] - left_out[..., class_count:]
-            temperature = state.temperature[..., None]
-            return HeldOut((coding.as_if_refitted(of_codes) + rest) * temperature, (of_codes + rest) * temperature)
-
-        def loss_of(left_out: Tensor) -> Tensor:
-            logits = held_out_from(left_out).logits
-            return torch.stack([coding.loss(logits * factor) for factor in _SHARPNESSES]).amin(0)
-
-        view_weights: dict[str, Tensor] = {}
-        if views is not None:
-            regression, view_weights = regress_with_views(gram(rows), codes, penalties, units, views, loss_of)
-        elif hold_out:
-            regression = regress(rows, codes, penalties, units)
-        else:
-            return first + ridge.solve(rows, less_first_answer(codes), penalties), None, view_weights
-        coefficients = less_first_answer(regression.coefficients)
-        weights = first + coefficients.mT.to(rows) @ rows
-        return weights, held_out_from(regression.left_out) if hold_out else None, view_weights
 
     def _from_names_alone(self, support: Tensor, targets: Tensor, texts: Tensor) -> Learned:
         blocks = self.blocks_for(support)

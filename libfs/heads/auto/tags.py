@@ -12,7 +12,8 @@ from torch import Tensor
 from libfs.errors import LibfsError
 from libfs.heads import calibration
 from libfs.heads.auto.coding import Coding, TagCoding
-from libfs.heads.auto.head import Auto, HeldOut
+from libfs.heads.auto.head import Auto
+from libfs.heads.auto.regression import HeldOut
 
 # An image has a tag where that is likelier than not.
 TAG_THRESHOLD = 0.5
