@@ -154,15 +154,19 @@ def write_feature_file(
                     paths += batch.paths
                     labels += batch.labels
                     keys += batch.keys
-                    boxes += [] if batch.boxes is None else [batch.boxes]
+                    if batch.boxes is not None:
+                        boxes.append(batch.boxes)
                 views, more_metadata = finish()
-                metadata = metadata | more_metadata | ({"views": _write_views(file, views)} if views else {})
+                metadata = metadata | more_metadata
+                if views:
+                    metadata["views"] = _write_views(file, views)
                 index = {
                     "paths": _to_text(paths),
                     "labels": _to_text(labels),
                     "keys": key_array(keys),
                 }
-                index |= {"boxes": np.concatenate(boxes)} if boxes else {}
+                if boxes:
+                    index["boxes"] = np.concatenate(boxes)
                 index |= {f"attachments/{name}": np.frombuffer(data, np.uint8) for name, data in attachments.items()}
                 index["metadata"] = _to_text([json.dumps(metadata | {"features_sha256": digest.hexdigest()})])
                 for name, data in index.items():
@@ -189,7 +193,8 @@ def open_feature_file(path: str | os.PathLike[str]) -> FeatureFile:
             raise LibfsError(f"{path} has format version {version}, from a newer libfs. Upgrade libfs to read it.")
         attached = [f"attachments/{name}" for name in file.get("attachments", ())]
         index = {name: file[name][:] for name in ("paths", "labels", "keys", "metadata", *attached)}
-        index |= {"boxes": file["boxes"][:]} if "boxes" in file else {}
+        if "boxes" in file:
+            index["boxes"] = file["boxes"][:]
         if _digest(index) != file.attrs["index_sha256"].decode():
             raise _damaged(path)
     return FeatureFile(

@@ -13,8 +13,9 @@ from libfs.data.folders import has_image_extension, is_image_file, read_folder
 from libfs.data.label_files import LabelFileOptions, read_label_file
 from libfs.data.label_files.formats import SUFFIXES
 from libfs.data.label_files.yolo import is_yolo_folder
+from libfs.data.statuses import marked_columns
 from libfs.data.table import KNOWN_TAGS, NO_LABEL, USE_TAGS, ImageTable, Source, join_tables
-from libfs.data.tally import Tally, warn
+from libfs.data.tally import Tally, list_counts, warn
 from libfs.errors import LibfsError
 from libfs.extractors.parts import Box
 
@@ -119,8 +120,8 @@ def _read_whole(source: Any, options: LabelFileOptions, tally: Tally | None) -> 
     else:
         table = in_memory.read_dataset(source)
     if left_out := table.sources[0].left_out:
-        kinds = ", ".join(f"{kind} ({count:,})" for kind, count in left_out.most_common())
-        (tally.report if tally else warn)(f"Left out of {table.name}: {kinds}.")
+        report = tally.report if tally else warn
+        report(f"Left out of {table.name}: {list_counts(left_out)}.")
         if tally:
             tally.left_out += left_out
     for place, reason in table.sources[0].skipped:
@@ -137,6 +138,8 @@ def _read_path(name: str | os.PathLike[str], options: LabelFileOptions) -> Image
 
         if isinstance(name, str) and names_dataset(name):
             return read_dataset(name)
+        if path.exists():
+            raise LibfsError(f"{path} is a pipe or a device, which libfs cannot read. Save it as a file first.")
         raise LibfsError(f"{path} does not exist. Give a folder of images, a label file, a feature file or an image.")
     if path.suffix.lower() in SUFFIXES:
         return read_label_file(path, options)
@@ -155,9 +158,10 @@ def _read_feature_file(path: Path) -> ImageTable:
     folder = os.path.realpath(path.parent)
     images = [os.path.normpath(os.path.join(folder, name)) for name in stored.paths]
     boxes = None if stored.boxes is None else [Box(*edges) if any(edges) else None for edges in stored.boxes.tolist()]
-    source, columns = Source(str(path), "feature file", stored), {}
+    source = Source(str(path), "feature file", stored)
+    columns = marked_columns(stored.metadata.get("marks", {}), len(images))
     if tags := stored.metadata.get("tags"):
-        columns[KNOWN_TAGS] = [NO_LABEL if own is None else tuple(own) for own in tags["rows"]]
+        columns[KNOWN_TAGS] = [NO_LABEL if row is None else tuple(row) for row in tags["rows"]]
         problem = f"{path} holds tags, not one label per image. {USE_TAGS}" if tags["only"] else ""
         source = replace(source, tag_columns=tuple(tags["columns"]), label_problem=problem)
     return ImageTable.of(source, images, stored.labels, boxes=boxes, columns=columns)

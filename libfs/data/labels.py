@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from libfs.data.images import content_mark, is_content_mark
+from libfs.data.statuses import NONE_OF_THESE
 from libfs.data.table import NO_LABEL, ImageTable, Source
 from libfs.data.tally import warn
 from libfs.errors import LibfsError
@@ -36,7 +37,7 @@ def clean_label(text: str) -> str:
 def needs_settling(table: ImageTable) -> bool:
     """Whether `settle_labels`, for which the images must be read, could change anything."""
     labelling_sources = {origin for origin, label in zip(table.origins.tolist(), table.labels) if label != NO_LABEL}
-    has_marks = any(map(is_content_mark, table.column("content") or ()))
+    has_marks = any(map(is_content_mark, table.cells("content")))
     return bool(labelling_sources) and (len(table.sources) > 1 or has_marks or any(map(_joins_copies, table.sources)))
 
 
@@ -57,7 +58,7 @@ def settle_labels(table: ImageTable, keys: Sequence[bytes | None]) -> tuple[Imag
             continue
         earlier = last_row_by_key.get(key, row)
         if table.origins[earlier] != table.origins[row] and table.labels[earlier] != label:
-            changes.append(Change(table.name_of(row), table.labels[earlier], label))
+            changes.append(Change(table.name_of(row), _shown(table.labels[earlier]), _shown(label)))
         last_row_by_key[key] = row
         last_origin_by_place[_real_path(table, row), table.box_of(row)] = table.origins[row]
 
@@ -85,6 +86,10 @@ def with_groups(table: ImageTable, column: str | None) -> ImageTable:
     return replace(table, groups=[f"group {known[path]}" if path in known else f"image {path}" for path in paths])
 
 
+def _shown(label: Any) -> Any:
+    return "none of these" if label == NONE_OF_THESE else label
+
+
 def _joins_copies(source: Source) -> bool:
     return source.tags is not None and source.kind != "list"
 
@@ -107,7 +112,7 @@ def _with_copies_joined(
 
 def _rows_of_unchanged_images(table: ImageTable, keys: Sequence[bytes | None]) -> list[int]:
     rows = []
-    for row, (key, mark) in enumerate(zip(keys, table.column("content") or [""] * len(table))):
+    for row, (key, mark) in enumerate(zip(keys, table.cells("content"))):
         if key and table.labels[row] != NO_LABEL and is_content_mark(mark) and mark != content_mark(key):
             place, reason = table.place_of(row), "it is not the image that was labelled; the file has changed since"
             if table.tally:

@@ -117,6 +117,10 @@ class ImageTable:
         """The column of that name, whatever its case, spaces and punctuation, or None."""
         return self.columns.get(plain_name(name))
 
+    def cells(self, name: str) -> list[Any]:
+        """As `column`, but one that is missing gives "" for each row."""
+        return self.column(name) or [""] * len(self)
+
     def path_of(self, position: int) -> str:
         """The path of the image in that row, or a name for it if it is no file."""
         return name_of(self.images[position], position)
@@ -176,7 +180,7 @@ class ImageTable:
     def labelled(self) -> Self:
         """The table of the images that have a label, once it is clear that the labels are meant as classes."""
         has_label = np.array([label != NO_LABEL for label in self.labels], bool)
-        statuses = self.column("status") or [""] * len(self)
+        statuses = self.cells("status")
         for number, source in enumerate(self.sources):
             rows = np.flatnonzero(self.origins == number)
             unlabelled = rows[~has_label[rows]]

@@ -52,10 +52,10 @@ def with_tags(table: ImageTable, *, quiet: bool = False) -> ImageTable:
         rows = np.flatnonzero(table.origins == number).tolist()
         if source.tags is None and not source.holds_predictions:
             tags, declared, notes = _tags_of(table.take(rows), source)
-            for row, own in zip(rows, tags):
-                labels[row] = own
+            for row, row_tags in zip(rows, tags):
+                labels[row] = row_tags
             # A plain folder's problem lies between its subfolders and its metadata file, which tags do not settle.
-            is_settled = source.kind != "folder" and any(own != NO_LABEL for own in tags)
+            is_settled = source.kind != "folder" and any(row_tags != NO_LABEL for row_tags in tags)
             problem = "" if is_settled else source.label_problem
             sources[number] = replace(source, tags=declared, label_problem=problem)
             for note in () if quiet else notes:
@@ -89,7 +89,7 @@ def warn_of_joined_tags(labels: Iterable[Any]) -> None:
 def _tags_of(table: ImageTable, source: Source) -> tuple[list[Any], tuple[Any, ...], list[str]]:
     """For the rows of one source: their tags, the tags that have a column, and what the user should be told."""
     if source.tag_columns is not None:
-        tags = [own if own == NO_LABEL else _sorted(own) for own in table.columns[KNOWN_TAGS]]
+        tags = [known if known == NO_LABEL else _sorted(known) for known in table.columns[KNOWN_TAGS]]
         unused = ", ".join(source.unused_columns)
         return tags, source.tag_columns, [f"these columns are not taken as tags: {unused}."] if unused else []
     if source.kind == "list" and _is_matrix(table.labels, least_width=2):
@@ -97,20 +97,24 @@ def _tags_of(table: ImageTable, source: Source) -> tuple[list[Any], tuple[Any, .
         return [_flagged(row, numbers) for row in table.labels], tuple(numbers), []
     separator = _separator(table.labels, source)
     tags = [_split(label, separator, source) for label in table.labels]
-    tags, notes = _with_empty_cells_read(tags, table) if source.kind == "label file" else (tags, [])
+    if source.kind != "label file":
+        return tags, (), []
+    tags, notes = _with_empty_cells_read(tags, table)
     return tags, (), notes
 
 
 def _with_empty_cells_read(tags: list[Any], table: ImageTable) -> tuple[list[Any], list[str]]:
-    """An empty cell means no tag, except in the files that libfs hands out to be filled in."""
-    if (statuses := table.column("status")) and any(table.column("chosen") or ()):
-        return [() if status == "none" else own for own, status in zip(tags, statuses)], []
-    empty = tags.count(NO_LABEL)
-    is_handed_out = any(map(is_content_mark, table.column("content") or ())) or any(table.column("guess") or ())
-    if empty in (0, len(tags)) or (is_handed_out and not any(table.column("confidence") or ())):
+    """An empty cell means no tag, except where libfs left it to be filled in: in a suggestion or a doubtful answer."""
+    if table.column("status") and any(table.cells("chosen")):
+        return [() if status == "none" else row_tags for row_tags, status in zip(tags, table.cells("status"))], []
+    is_handed_out = any(map(is_content_mark, table.cells("content"))) or any(table.cells("guess"))
+    if tags.count(NO_LABEL) == len(tags) or (is_handed_out and not any(table.cells("confidence"))):
         return tags, []
-    note = f"{empty:,} images have an empty label, and count as having no tag. Remove any that nobody has looked at."
-    return [() if own == NO_LABEL else own for own in tags], [note]
+    is_untagged = [row_tags == NO_LABEL and why != "doubtful" for row_tags, why in zip(tags, table.cells("reason"))]
+    if not (count := sum(is_untagged)):
+        return tags, []
+    note = f"{count:,} images have an empty label, and count as having no tag. Remove any that nobody has looked at."
+    return [() if untagged else row_tags for row_tags, untagged in zip(tags, is_untagged)], [note]
 
 
 def _is_matrix(labels: Sequence[Any], least_width: int) -> bool:
@@ -127,7 +131,7 @@ def _separator(labels: Sequence[Any], source: Source) -> str:
     listed = [label for label in labels if isinstance(label, tuple) and label]
     singles = [] if source.kind == "list" else [tag for label in listed for tag in label]
     texts = sorted({text for text in (*labels, *singles) if isinstance(text, str)})
-    examples = {mark: found for mark in ";|," if (found := next((text for text in texts if mark in text), None))}
+    examples = {mark: text for text in reversed(texts) for mark in ";|," if mark in text}  # the first text of each
     marks = [mark for mark in ";|" if mark in examples]
     if "," in examples:
         pieces = sorted({piece.strip() for text in texts for piece in re.split("[;|]", text)})

@@ -13,6 +13,11 @@ def warn(message: str) -> None:
     warnings.warn(message, LibfsWarning, stacklevel=2)
 
 
+def list_counts(counts: Counter[str]) -> str:
+    """Such as ".dng files (12), hidden files (1)"."""
+    return ", ".join(f"{kind} ({count:,})" for kind, count in counts.most_common())
+
+
 @dataclass
 class Tally:
     """Counts what became of the images. With a tally, unreadable images are skipped; without one, they raise.

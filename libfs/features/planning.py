@@ -1,5 +1,6 @@
 """What is decided before any image is extracted: the backbones, whose labels count, and the range of deep images."""
 
+import math
 import os
 import re
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from PIL import Image
 from libfs._support.progress import Progress
 from libfs.data.images import key_with_box
 from libfs.data.labels import Change, needs_settling, settle_labels
-from libfs.data.table import ImageTable, PixelRanges
+from libfs.data.table import NO_LABEL, ImageTable, PixelRanges
 from libfs.errors import UnreadableImageError
 from libfs.extractors.backbone import Backbone
 from libfs.extractors.decoding import Kind, Traits, range_for
@@ -44,7 +45,7 @@ def with_latest_labels(table: ImageTable, settings: Settings) -> tuple[ImageTabl
     """The table as `settle_labels` leaves it. Only labelled images are read for that, and only if need be."""
     if not needs_settling(table):
         return table, []
-    labelled = [row for row, label in enumerate(table.labels) if label != ""]
+    labelled = [row for row, label in enumerate(table.labels) if label != NO_LABEL]
     keys = dict(zip(labelled, content_keys(table.take(labelled), settings)))
     return settle_labels(table, [keys.get(row) for row in range(len(table))])
 
@@ -82,9 +83,9 @@ def with_model_ranges(table: ImageTable, settings: Settings, ranges: PixelRanges
 def _found_ranges(table: ImageTable, settings: Settings) -> dict[str, tuple[float, float]]:
     is_stored = np.array([source.stored is not None for source in table.sources])[table.origins]
     candidates = [image for image, stored in zip(table.images, is_stored) if not stored and _may_be_deep(image)]
-    sample = candidates[:: -(-len(candidates) // _RANGE_SAMPLE) or 1]
+    step = max(1, math.ceil(len(candidates) / _RANGE_SAMPLE))
     by_kind: dict[Kind, list[Traits]] = {}
-    for identity in _identify(sample, settings):
+    for identity in _identify(candidates[::step], settings):
         if identity and identity.traits.kind in _DEEP_KINDS:
             by_kind.setdefault(identity.traits.kind, []).append(identity.traits)
     ranges = {kind.name.lower(): range_for(traits) for kind, traits in by_kind.items()}

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from libfs.data.images import image_part_of, key_with_box
-from libfs.data.table import ImageTable
+from libfs.data.statuses import NONE_OF_THESE
+from libfs.data.table import NO_LABEL, ImageTable
 from libfs.data.tally import warn
 from libfs.errors import LibfsError
 from libfs.extractors.backbone import Backbone
@@ -87,7 +88,7 @@ def load_rows(table: ImageTable, backbones: Sequence[Backbone], settings: Settin
         features[part], positions[part] = rows.features, rows.positions
         keys += rows.keys
     loaded = Rows(table, positions[: len(keys)], keys, features[: len(keys)])
-    if len(keys) < len(table) and (lost := set(table.labels) - {"", *loaded.labels}):
+    if len(keys) < len(table) and (lost := set(table.labels) - {NO_LABEL, NONE_OF_THESE, *loaded.labels}):
         warn(f"no image of these classes is readable: {', '.join(sorted(map(str, lost)))}.")
     return loaded
 

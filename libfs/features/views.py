@@ -53,9 +53,9 @@ def load_views(rows: Rows, backbones: Sequence[Backbone], settings: Settings, ch
     file_of = {row: table.sources[table.origins[rows.positions[row]]].stored for row in chosen}
     found = _extracted_views(rows, backbones, settings, [row for row, stored in file_of.items() if not stored])
     for stored in table.feature_files:
-        if own := [row for row, file in file_of.items() if file is stored]:
-            by_key = stored_views(stored, backbones, VIEWS, [rows.keys[row] for row in own])
-            found |= {row: by_key[rows.keys[row]] for row in own if rows.keys[row] in by_key}
+        if from_file := [row for row, file in file_of.items() if file is stored]:
+            by_key = stored_views(stored, backbones, VIEWS, [rows.keys[row] for row in from_file])
+            found |= {row: by_key[rows.keys[row]] for row in from_file if rows.keys[row] in by_key}
     owners = [row for row in chosen if row in found]
     features = np.empty((len(owners), len(VIEWS), sum(backbone.width for backbone in backbones)), np.float32)
     for target, row in zip(features, owners):

@@ -13,6 +13,7 @@ from libfs._support.outputs import check_output
 from libfs._support.spreadsheets import label_text, path_from
 from libfs.cache.feature_file import FEATURE_FILE, StoredRows, StoredViews, write_feature_file
 from libfs.data.inputs import read_source
+from libfs.data.statuses import marked_rows, with_none_as_label, with_none_as_status
 from libfs.data.table import NO_LABEL, ImageTable
 from libfs.data.tags import with_tags
 from libfs.data.tally import Tally
@@ -68,8 +69,8 @@ def extract(
     >>> images
     12
     """
-    how = Settings.from_keywords(settings)
-    if output is None and not how.cache:
+    running = Settings.from_keywords(settings)
+    if output is None and not running.cache:
         raise LibfsError("with no cache and no output file, the features would go nowhere.")
     if output is not None:
         check_output(output, FEATURE_FILE)
@@ -79,12 +80,13 @@ def extract(
     backbones = choose_backbones(library, [table])
     if not draft:
         backbones = tuple(backbone.without_draft() for backbone in backbones)
-    with connected(how) as how:
+    with connected(running) as running:
         if output is None:
-            count = sum(len(rows.keys) for rows in stream_rows(with_ranges(table, how), backbones, how))
+            count = sum(len(rows.keys) for rows in stream_rows(with_ranges(table, running), backbones, running))
         else:
-            table, _ = with_latest_labels(table, how)
-            count = _write(Path(output), with_ranges(table, how), backbones, how, views)
+            table, _ = with_latest_labels(with_none_as_label(table), running)
+            table = with_none_as_status(table)
+            count = _write(Path(output), with_ranges(table, running), backbones, running, views)
     return count, sum(backbone.width for backbone in backbones)
 
 
@@ -122,9 +124,13 @@ def _write(path: Path, table: ImageTable, backbones: Sequence[Backbone], setting
 
     def finish() -> tuple[StoredViews | None, dict[str, Any]]:
         rows = Rows(table, np.array(positions), keys, np.empty(0))
-        tagged = _as_tags(table.take(positions))
+        written = table.take(positions)
+        tagged = _as_tags(written)
         views = _views_of(rows, tagged, backbones, settings, storage) if with_views else None
-        return views, {"tags": _described_tags(tagged, rows.labels)} if tagged else {}
+        about_rows: dict[str, Any] = {"marks": marked_rows(written)}
+        if tagged:
+            about_rows["tags"] = _described_tags(tagged, rows.labels)
+        return views, about_rows
 
     attachments = {backbone.digest: backbone.weights for backbone in backbones if backbone.weights}
     batches = map(to_store, stream_rows(table, backbones, settings))
@@ -155,7 +161,9 @@ def _views_of(
     rows: Rows, tagged: ImageTable | None, backbones: Sequence[Backbone], settings: Settings, storage: np.dtype
 ) -> StoredViews | None:
     """Those that a fit would take, whether of classes or of tags."""
-    chosen = {*choose_viewed(rows.keys, rows.labels), *(choose_viewed(rows.keys, tagged.labels) if tagged else ())}
+    chosen = set(choose_viewed(rows.keys, rows.labels))
+    if tagged:
+        chosen.update(choose_viewed(rows.keys, tagged.labels))
     views = load_views(rows, backbones, settings, sorted(chosen))
     viewed = [rows.keys[owner] for owner in views.owners]
     return StoredViews(list(VIEWS), viewed, views.features.astype(storage)) if viewed else None

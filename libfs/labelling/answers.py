@@ -10,6 +10,7 @@ from urllib.parse import quote
 from libfs.data.images import is_content_mark
 from libfs.data.labels import clean_label
 from libfs.data.table import NO_LABEL, ImageTable, Source
+from libfs.data.tags import NO_TAG
 from libfs.extractors.parts import Box
 
 TAG_SEPARATOR = ";"
@@ -49,17 +50,17 @@ def answer_from(label: Any, status: str, multi_label: bool) -> Answer | None:
         parts = list(label)
     else:
         parts = str(label).split(TAG_SEPARATOR) if multi_label else [label]
-    if labels := {clean_label(str(part)) for part in parts} - {""}:
-        return Answer("label", tuple(sorted(labels)))
-    if label == ():  # as `with_tags` spells "no tag"
+    labels = {clean_label(str(part)) for part in parts} - {""}
+    if label == () or (multi_label and labels == {NO_TAG}):  # as `with_tags` and as people spell "no tag"
         return Answer("none")
+    if labels:
+        return Answer("label", tuple(sorted(labels)))
     return {"none": Answer("none"), "skip": Answer("skip")}.get(status.lower())
 
 
 def entries_of(table: ImageTable, multi_label: bool) -> Iterator[Entry]:
     """One for each row of a table of files."""
-    blank = [""] * len(table)
-    statuses, marks, choosers = (table.column(name) or blank for name in ("status", "content", "chosen"))
+    statuses, marks, choosers = map(table.cells, ("status", "content", "chosen"))
     for row in range(len(table)):
         answer = answer_from(table.labels[row], str(statuses[row]), multi_label)
         place = Place(whole_path(table.images[row]), table.box_of(row))

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from libfs.data.label_files import LabelFileOptions, read_label_file
 from libfs.data.label_files.formats import open_sheet
@@ -38,7 +38,6 @@ class Predictions(NamedTuple):
 def read_predictions(predictions: str | os.PathLike[str] | Iterable[Record]) -> Predictions:
     records = _records_in(Path(predictions)) if isinstance(predictions, str | os.PathLike) else list(predictions)
     listed = [key for key in (records[0] if records else ()) if key.startswith(_PROBABILITY)]
-    # A model with tags lists each one's probability, and ranks none. Unlike those of classes, they need not sum to 1.
     multi_label = bool(listed) and any(_has_tags(record, listed) for record in records)
     rows = [_predicted(record, multi_label) for record in records]
     classes = {key.removeprefix(_PROBABILITY) for key in listed}
@@ -48,11 +47,15 @@ def read_predictions(predictions: str | os.PathLike[str] | Iterable[Record]) -> 
 
 
 def _has_tags(record: Record, probability_keys: list[str]) -> bool:
+    """A model with tags lists each one's probability and ranks none, and those need not sum to 1."""
     if isinstance(record.get("label"), list | tuple):
         return True
     if record.get("runner_up") or record.get("runner_up_confidence"):
         return False
-    return abs(sum(_share(record.get(key)) for key in probability_keys) - 1) > 0.01
+    total = sum(_share(record.get(key)) for key in probability_keys)
+    # The only probability of a model of one class is its confidence.
+    total_for_classes = 1 if len(probability_keys) > 1 else _share(record.get("confidence"))
+    return abs(total - total_for_classes) > 0.01
 
 
 def _records_in(path: Path) -> list[Record]:
@@ -61,19 +64,21 @@ def _records_in(path: Path) -> list[Record]:
     table = read_label_file(path, LabelFileOptions()).trusted()
     columns = {"path": table.images, "label": table.labels}
     for name in _COLUMNS:
-        columns[name] = table.column(name) or [""] * len(table)
-    if not any(columns["runner_up"]):  # the table's columns have lost the spelling of the classes
-        sheet = open_sheet(path, None, None)
-        cells_by_line = dict(sheet.rows)
-        for position, title in enumerate(sheet.header):
-            if title.startswith(_PROBABILITY):
-                columns[title] = [dict(enumerate(cells_by_line[line])).get(position) for line in table.lines.tolist()]
+        columns[name] = table.cells(name)
+    if not any(columns["runner_up"]):
+        columns |= _probability_columns(path, table.lines.tolist())
     finder = Finder()
-    examples = {
-        name: name and (finder.find(path.parent, name) or str(path.parent / name)) for name in set(columns["nearest"])
-    }
-    columns["nearest"] = [examples[name] for name in columns["nearest"]]
+    examples = {name: finder.locate(path.parent, name) for name in set(columns["nearest"]) if name}
+    columns["nearest"] = [examples.get(name) for name in columns["nearest"]]
     return [dict(zip(columns, cells)) | table.box_columns(row) for row, cells in enumerate(zip(*columns.values()))]
+
+
+def _probability_columns(path: Path, lines: list[int]) -> dict[str, list[Any]]:
+    """From the file itself, since a table's columns have lost the spelling of the classes."""
+    sheet = open_sheet(path, None, None)
+    rows = {line: dict(zip(sheet.header, cells)) for line, cells in sheet.rows}
+    titles = [title for title in sheet.header if title.startswith(_PROBABILITY)]
+    return {title: [rows[line].get(title) for line in lines] for title in titles}
 
 
 def _predicted(record: Record, multi_label: bool) -> Predicted:

@@ -15,8 +15,7 @@ from libfs._support.edit_check import CHECK_COLUMN, PLACEHOLDER, CheckedWriter, 
 from libfs._support.outputs import OutputKind, check_output, write_output
 from libfs._support.spreadsheets import path_from, to_csv
 from libfs.errors import LibfsError
-
-Record = dict[str, Any]
+from libfs.model import Record
 
 PREDICTIONS = checked_kind("predictions")
 SUGGESTIONS = checked_kind("suggestions")
@@ -106,7 +105,9 @@ def _kind_of(records: list[Record]) -> OutputKind:
 def _has_persons_label(record: Record) -> bool:
     """A suggestion that is filled in, or a prediction whose label contradicts the rest of it."""
     label = record.get("label")
-    if not isinstance(label, (str, int)) or label == "":
+    if isinstance(label, list | tuple):
+        return bool(label) and "guess" in record
+    if not isinstance(label, str | int) or label == "":
         return False
     return "guess" in record or label == record.get("runner_up") or label != record.get("best_guess", label)
 

@@ -92,6 +92,8 @@ def review(
     if limit < 1:
         raise LibfsError(f"the limit must be 1 or more, not {limit}.")
     rows, classes, multi_label = read_predictions(predictions)
+    if not rows:
+        raise LibfsError("there are no predictions to review. An iterator can be used only once.")
     earlier = [] if labels is None else _earlier_answers(Path(labels), multi_label)
     by_class: dict[tuple[str, ...], list[Predicted]] = {}
     for row in sorted(rows, key=_least_confident_first):
@@ -100,18 +102,19 @@ def review(
     pictures = _pictures(sorted(chosen, key=_least_confident_first), progress)
     if not any(pictures[row.place].jpeg for row in chosen):
         raise LibfsError(
-            f"none of the predicted images can be read{f', such as {rows[0].place.path}' if rows else ''}. "
+            f"none of the predicted images can be read, such as {rows[0].place.path}. "
             "Paths start from the folder of the predictions file."
         )
+    sections = []
+    for guess, members in by_class.items():
+        items = [_item(row, pictures) for row in members if row in chosen]
+        sections.append({"labels": guess, "total": len(members), "items": items})
     data = {
         "multiLabel": multi_label,
         "total": len(rows),
         "project": _project(rows, classes, output),
         "earlier": [_stored_row(entry, pictures) for entry in earlier],
-        "sections": [
-            {"labels": guess, "total": len(own), "items": [_item(row, pictures) for row in own if row in chosen]}
-            for guess, own in by_class.items()
-        ],
+        "sections": sections,
         "pictures": [picture.jpeg for picture in pictures.values()],
     }
     write_bytes(output, REVIEW_PAGE, render_page("review", data).encode())
@@ -124,9 +127,10 @@ def _least_confident_first(row: Predicted) -> tuple[Any, ...]:
 
 def _choose(by_class: Mapping[tuple[str, ...], list[Predicted]], limit: int) -> set[Predicted]:
     """A third of the room goes to even samples across each class's confidence, and the rest to the least confident."""
-    each = max(1, limit // (3 * max(1, len(by_class))))
-    chosen = {row for own in by_class.values() for row in _spaced(own, each)}
-    rest = sorted((row for own in by_class.values() for row in own if row not in chosen), key=_least_confident_first)
+    each = max(1, limit // (3 * len(by_class)))
+    chosen = {row for members in by_class.values() for row in _spaced(members, each)}
+    rest = [row for members in by_class.values() for row in members if row not in chosen]
+    rest.sort(key=_least_confident_first)
     return chosen | set(rest[: max(0, limit - len(chosen))])
 
 
@@ -135,7 +139,7 @@ def _spaced(rows: Sequence[Predicted], count: int) -> list[Predicted]:
 
 
 def _pictures(rows: Sequence[Predicted], progress: bool | None) -> dict[Place, _Picture]:
-    side = min(_LARGEST_SIDE, max(_LEAST_SIDE, round(math.sqrt(_PIXELS_IN_ALL / max(1, len(rows))))))
+    side = min(_LARGEST_SIDE, max(_LEAST_SIDE, round(math.sqrt(_PIXELS_IN_ALL / len(rows)))))
     sides = {row.place: side for row in rows}
     for row in rows:
         if row.nearest:

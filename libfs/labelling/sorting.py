@@ -3,13 +3,13 @@
 import math
 import os
 import unicodedata
-import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from libfs.data.folder_names import DOUBTFUL_FOLDER, folder_for, twin_name
-from libfs.errors import LibfsError, LibfsWarning
+from libfs.data.tally import warn
+from libfs.errors import LibfsError
 from libfs.labelling.class_folder import ClassFolder, has_same_content
 from libfs.model import Record
 from libfs.model.doubtful import DOUBTFUL
@@ -73,7 +73,8 @@ def sorting(records: Iterable[Record], folder: Path, *, link: bool) -> Iterator[
         image = Path(record["path"])
         if not image.is_file():
             raise LibfsError(f"cannot sort {image} into {folder}: there is no such file.")
-        homes = set() if record.get("xmin") is None else homes_of_boxed.setdefault(image, set())
+        # Among boxes, even a whole image may have further records.
+        homes = homes_of_boxed.setdefault(image, set()) if "xmin" in record else set()
         for names in _folders_of(record):
             if names not in class_folders:
                 class_folders[names] = ClassFolder(tree.make(names), link)
@@ -86,8 +87,10 @@ def sorting(records: Iterable[Record], folder: Path, *, link: bool) -> Iterator[
     for image, homes in homes_of_boxed.items():
         stale.update(_copies_elsewhere(image, homes, earlier_files))
     if stale:
-        message = f"{len(stale):,} images are also in another class's folder from an earlier run, such as {min(stale)}."
-        warnings.warn(f"{message} Sort into an empty folder to have each once.", LibfsWarning, stacklevel=1)
+        warn(
+            f"{len(stale):,} images are also in another class's folder from an earlier run, such as {min(stale)}. "
+            "Sort into an empty folder to have each once."
+        )
 
 
 def _copies_elsewhere(image: Path, homes: set[Path], files_by_name: dict[str, list[Path]]) -> list[Path]:

@@ -11,11 +11,11 @@ from libfs.blocks import Block
 from libfs.data.images import content_mark
 from libfs.data.inputs import read_source
 from libfs.data.table import ImageTable
-from libfs.data.tally import Tally
+from libfs.data.tally import Tally, warn
 from libfs.errors import LibfsError
 from libfs.extractors.backbone import blocks_of
 from libfs.extractors.naming import BackboneNames
-from libfs.features.names import ClassNames
+from libfs.features.names import ClassNames, read_class_names
 from libfs.features.planning import choose_backbones, with_ranges
 from libfs.features.rows import Rows, stream_rows
 from libfs.features.settings import Settings
@@ -92,8 +92,11 @@ def suggest(
     if model is None:
         running = Settings.from_keywords(settings)
         backbones = choose_backbones(library, [table])
-        if class_names:
-            model = FewShotClassifier(backbones, class_names=class_names, **settings).fit()
+        descriptions = read_class_names(class_names)
+        if len(descriptions) == 1:
+            warn("one class name gives no guesses, so the images are chosen without it. Name the other classes too.")
+        elif descriptions:
+            model = FewShotClassifier(backbones, class_names=descriptions, **settings).fit()
     if model is None:
         batches = stream_rows(with_ranges(table, running), backbones, running)
         pool = _most_promising(_candidates_without_model(batches, blocks_of(backbones)))

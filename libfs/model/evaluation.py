@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from libfs.data.images import image_part_of
 from libfs.data.inputs import read_source
 from libfs.data.labels import with_groups
+from libfs.data.statuses import NONE_OF_THESE, chosen_by_libfs, with_none_as_label
 from libfs.data.table import ImageTable
 from libfs.data.tags import read_tags, tag_matrix
 from libfs.data.tally import Tally
@@ -23,8 +24,7 @@ from libfs.heads.calibration import assign_folds, cross_validate, inseparable_un
 from libfs.heads.estimator import check_class_count
 from libfs.model.batches import answered_batches
 from libfs.model.classifier import FewShotClassifier
-from libfs.model.fitting import NONE_OF_THESE, fit_head, with_none_as_label
-from libfs.model.hard_cases import chosen_by_libfs
+from libfs.model.fitting import fit_head
 from libfs.model.metrics import Evaluation, UnknownScore
 from libfs.model.presence_metrics import OneClassEvaluation, TagEvaluation
 
@@ -86,13 +86,16 @@ def evaluate(
     100.0% (95% interval 43.8 to 100.0)
     """
     _check_options(model, cv, unknown)
-    table = (read_tags if model.multi_label else read_source)(source, labels, tally=tally)
-    if unknown is not False or _has_one_class(model):
-        table = with_none_as_label(table)
+    if model.multi_label:
+        table = read_tags(source, labels, tally=tally)
+    else:
+        table = with_none_as_label(read_source(source, labels, tally=tally))
     table = with_groups(table, group_by).labelled()
     if not model.multi_label:
-        table = replace(table, labels=list(map(str, table.labels)))
+        table = _with_labels_as_text(table, model.classes_.tolist())
     table, _ = with_latest_labels(table, model.settings)
+    if unknown is False and not _has_one_class(model):
+        table = table.take(row for row, label in enumerate(table.labels) if label != NONE_OF_THESE)
     if not len(table):
         raise LibfsError(f"{table.name} has no image to evaluate on.")
     found: Evaluation | TagEvaluation | OneClassEvaluation
@@ -116,8 +119,16 @@ def _check_options(model: FewShotClassifier, cv: int | None, unknown: bool | flo
         raise LibfsError(f"cross-validation needs at least 2 folds, not {cv}.")
     if _has_one_class(model):
         raise LibfsError("a model of one class has no head to refit. Evaluate it on new images, without --cv.")
+    if not hasattr(model, "predict_proba"):
+        raise LibfsError(f"{type(model.head_).__name__} gives no probabilities to cross-validate. Use another head.")
     if unknown is not False:
         raise LibfsError("cross-validation learns every label, so no image is unknown. Score --unknown without --cv.")
+
+
+def _with_labels_as_text(table: ImageTable, classes: list[Any]) -> ImageTable:
+    """A label that equals a class is spelled as that class is, since pandas may have made 1.0 of 1."""
+    names = {label: str(label) for label in classes}
+    return replace(table, labels=[names.get(label, str(label)) for label in table.labels])
 
 
 def _answer(model: FewShotClassifier, table: ImageTable, unknown: bool | float = False) -> _Answered:
@@ -160,7 +171,8 @@ def _test_tags(model: FewShotClassifier, table: ImageTable) -> TagEvaluation:
     if present:
         _check_overlap(tags, sorted(present), table.name)
     answered = _answer(model, table)
-    truth, decisions = (_has_tags(labels, tags) for labels in (answered.table.labels, answered.labels))
+    truth = _has_tags(answered.table.labels, tags)
+    decisions = _has_tags(answered.labels, tags)
     notes = answered.notes
     if strangers := ", ".join(sorted(present - set(tags))):
         notes = [f"The model does not know these tags, so they are not scored: {strangers}.", *notes]
@@ -197,7 +209,8 @@ def _test(model: FewShotClassifier, table: ImageTable, unknown: bool | float) ->
     numbers = {name: number for number, name in enumerate(known + strangers)}
     truth = np.array([numbers[label] for label in answered.table.labels])
     columns = (truth, answered.best, answered.confidence, answered.units)
-    notes, named = answered.notes, ", ".join(name for name in strangers if name != NONE_OF_THESE)
+    notes = answered.notes
+    named = ", ".join(name for name in strangers if name != NONE_OF_THESE)
     if unknown is False:
         if strangers:
             notes = [f"The model does not know these labels, so their images count as wrong: {named}.", *notes]

@@ -99,14 +99,14 @@ class Evaluation:
 
     @property
     def per_class(self) -> list[ClassScore]:
-        columns = zip(
-            self.classes,
-            *(a.tolist() for a in (self.confusion.diagonal(), self.confusion.sum(0), self.confusion.sum(1))),
-        )
-        return [
-            ClassScore(name, held, 100 * right / given if given else None, 100 * right / held if held else None)
-            for name, right, given, held in columns
-        ]
+        confusion = self.confusion
+        counts = zip(confusion.diagonal().tolist(), confusion.sum(0).tolist(), confusion.sum(1).tolist())
+        scores = []
+        for name, (right, given, images) in zip(self.classes, counts):
+            precision = 100 * right / given if given else None
+            recall = 100 * right / images if images else None
+            scores.append(ClassScore(name, images, precision, recall))
+        return scores
 
     @property
     def reliability(self) -> list[tuple[int, float, float]]:
@@ -162,7 +162,7 @@ class Evaluation:
         )
 
     def __repr__(self) -> str:
-        rows = [[s.name, s.images, percent(s.precision), percent(s.recall)] for s in self.per_class]
+        rows = [[name, images, *map(percent, figures)] for name, images, *figures in self.per_class]
         small = len(self.classes) <= _MOST_CLASSES_IN_A_TEXT_MATRIX
         mistakes = self.confusion_table() if small else Table(["true", "mistaken for", "images"], self.confusions(10))
         headline = (
@@ -186,7 +186,8 @@ def share_of(hits: np.ndarray, units: np.ndarray, weights: np.ndarray | None = N
     weights = np.full(len(hits), 1 / len(hits)) if weights is None else weights / weights.sum()
     mean = min(1.0, float(weights @ hits))
     _, units = np.unique(units, return_inverse=True)
-    size, count = 1 / (weights**2).sum(), units.max() + 1
+    size = 1 / (weights**2).sum()
+    count = units.max() + 1
     if count < len(units):
         variance = (np.bincount(units, weights * (hits - mean)) ** 2).sum() * count / max(1, count - 1)
         if count > 1 and variance > 1e-20:
@@ -194,7 +195,8 @@ def share_of(hits: np.ndarray, units: np.ndarray, weights: np.ndarray | None = N
         else:  # nothing shows how alike a unit's images are, so each counts as one
             size = 1 / (np.bincount(units, weights) ** 2).sum()
     pull = 1.96**2 / size
-    centre, half = (mean + pull / 2) / (1 + pull), np.sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
+    centre = (mean + pull / 2) / (1 + pull)
+    half = np.sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
     return Share(100 * mean, max(0.0, float(100 * (centre - half))), min(100.0, float(100 * (centre + half))))
 
 

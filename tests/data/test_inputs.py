@@ -1,6 +1,7 @@
 """Every kind of input gives the same answer, through every call."""
 
 import io
+import os
 from pathlib import Path
 
 import numpy as np
@@ -138,3 +139,10 @@ def test_rows_of_a_feature_file_stay_aligned_in_any_order(tiny, table, model, tm
 def test_a_wrong_keyword_is_named(table):
     with pytest.raises(libfs.LibfsError, match="unknown keyword 'devise'. Did you mean 'device'"):
         libfs.benchmark(table, devise="cpu")
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_called_one(tmp_path):
+    os.mkfifo(tmp_path / "labels.csv")
+    with pytest.raises(libfs.LibfsError, match="is a pipe"):
+        libfs.read_source(tmp_path / "labels.csv")

@@ -101,7 +101,9 @@ def test_an_image_in_several_class_folders_has_all_their_tags():
 def test_tags_are_written_so_that_they_read_back():
     tags = [("sea", "sunset"), ("tench, Tinca tinca",), ()]
     for chosen in (slice(None), slice(1, None)):
-        libfs.save_records([{"path": path, "label": list(own)} for path, own in zip(IMAGES, tags)][chosen], "out.csv")
+        libfs.save_records(
+            [{"path": path, "label": list(names)} for path, names in zip(IMAGES, tags)][chosen], "out.csv"
+        )
         assert read_tags("out.csv").labels == tags[chosen]
 
 
@@ -117,3 +119,11 @@ def test_answers_without_a_class_are_left_out_in_silence():
     with warnings.catch_warnings(action="error"):
         assert libfs.read_source("l.csv").labelled().labels == ["sea"]
     assert read_tags("l.csv").labels == [("sea",), "", ()]
+
+
+def test_a_doubtful_prediction_is_not_trusted_to_have_no_tag():
+    answers = [(["sea"], None), ([], None), (None, "doubtful")]
+    rows = zip(IMAGES, answers)
+    records = [{"path": path, "label": tags, "confidence": 0.6, "reason": reason} for path, (tags, reason) in rows]
+    libfs.save_records(records, "out.csv")
+    assert read_tags(libfs.read_source("out.csv").trusted()).labels == [("sea",), (), ""]

@@ -150,3 +150,11 @@ def test_a_notebooks_output_gets_what_a_file_would(name):
     with redirect_stdout(io.StringIO()) as output:
         save_records(records, None, jsonl=name.endswith("jsonl"))
     assert output.getvalue() == Path(name).read_text("utf-8")
+
+
+def test_suggestions_that_were_given_tags_are_not_replaced(tmp_path):
+    suggestion = {"path": "a.jpg", "label": None, "guess": ["sea"]}
+    save_records([suggestion | {"label": ["sea", "sunset"]}], tmp_path / "todo.csv")
+    with pytest.raises(LibfsError, match="todo.csv"):
+        save_records([suggestion], tmp_path / "todo.csv")
+    assert "sea;sunset" in (tmp_path / "todo.csv").read_text()

@@ -159,3 +159,8 @@ def test_an_image_that_cannot_be_read_is_named_and_leaves_no_part(monkeypatch):
     with pytest.raises(LibfsError, match="cannot read card/one/a.jpg"):
         sort("card/one/a.jpg")
     assert contents() == {}
+
+
+def test_an_image_that_is_listed_whole_and_with_a_box_is_placed_once():
+    sort_into_folders([{"path": "card/one/a.jpg", "label": "fox", "xmin": xmin} for xmin in (None, 4)], "sorted")
+    assert contents() == {"a.jpg": "first"}

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from sklearn.metrics import average_precision_score, precision_recall_fscore_support
+from sklearn.svm import LinearSVC
 
 import libfs
 from libfs.model.metrics import Evaluation
@@ -125,3 +126,14 @@ def test_images_that_libfs_chose_are_called_no_fair_test(cli, photos, tiny):
     model = libfs.FewShotClassifier(tiny[0]).fit(photos)
     Path("todo.csv").write_text("path,label,chosen\nphotos/red/0.png,red,libfs\nphotos/red/1.png,red,random\n")
     assert "libfs chose 1 of these images" in repr(libfs.evaluate(model, "todo.csv"))
+
+
+def test_whole_numbers_are_the_same_labels_as_floats(photos, tiny):
+    numbers = np.repeat([0, 1, 2], 4)
+    model = libfs.FewShotClassifier(tiny[0], use_views=False).fit(photos, numbers)
+    assert libfs.evaluate(model, photos, numbers.astype(float)).accuracy.value == 100
+
+
+def test_a_head_without_probabilities_is_not_cross_validated(photos, tiny):
+    with pytest.raises(libfs.LibfsError, match="LinearSVC gives no probabilities"):
+        libfs.evaluate(libfs.FewShotClassifier(tiny[0], LinearSVC()).fit(photos), photos, cv=2)

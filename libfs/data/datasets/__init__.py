@@ -31,7 +31,7 @@ def read_dataset(source: str) -> ImageTable:
     if not os.path.isdir(given := os.path.expanduser(given)):
         raise LibfsError(f"'{given}' is not a folder. Give {choice}:FOLDER with an unpacked copy. {expected}")
     try:
-        folder = _find(Path(given), dataset.markers, {_plain(own) for own in (name, *dataset.folder_names)})
+        folder = _find(Path(given), dataset.markers, set(map(_plain, (name, *dataset.folder_names))))
         if folder is None:
             raise LibfsError("the data set is not there.")
         classes = (dataset.split_readers[split] if split else dataset.read)(folder)

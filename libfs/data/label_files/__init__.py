@@ -17,7 +17,7 @@ from libfs.data.label_files.sheet import Sheet
 from libfs.data.label_files.tag_columns import read_tag_columns
 from libfs.data.labels import clean_label
 from libfs.data.table import KNOWN_TAGS, NO_LABEL, USE_TAGS, ImageTable, Source, as_tuple
-from libfs.data.tally import warn
+from libfs.data.tally import list_counts, warn
 from libfs.errors import LibfsError
 
 
@@ -48,7 +48,7 @@ def read_sheet(sheet: Sheet, options: LabelFileOptions) -> tuple[ImageTable, dic
     left_out = Counter(sheet.left_out)
     rows = _rows_with_images(sheet, layout, left_out)
     if not rows and sheet.row_word != "line":
-        kinds = ", ".join(f"{kind} ({count:,})" for kind, count in left_out.most_common())
+        kinds = list_counts(left_out)
         raise LibfsError(f"{sheet.name} has no box to classify." + (f" Left out: {kinds}." if kinds else ""))
     if not rows:
         raise LibfsError(f"{sheet.name} lists no images below its header.")
@@ -58,9 +58,8 @@ def read_sheet(sheet: Sheet, options: LabelFileOptions) -> tuple[ImageTable, dic
     labels = [NO_LABEL] * len(rows) if layout.label is None else [_label_in(cell) for cell in columns[layout.label]]
     if layout.box_like:
         unclear = ", ".join(layout.box_like)
-        left_out[f"columns that look like boxes, {unclear}; boxes are read from xmin, ymin, xmax, ymax"] += len(
-            layout.box_like
-        )
+        kind = f"columns that look like boxes, {unclear}; boxes are read from xmin, ymin, xmax, ymax"
+        left_out[kind] += len(layout.box_like)
     source = Source(
         sheet.name,
         "label file",
@@ -121,10 +120,11 @@ def _one_row_each(table: ImageTable, boxes: list[GivenBox | None]) -> tuple[Imag
     Rows that give different labels become a tuple of them all, which only a reader of tags accepts.
     """
     (source,) = table.sources
-    marks = table.column("content") or [""] * len(table)
+    marks = table.cells("content")
     mentions: dict[Any, list[int]] = {}
     for row, (image, mark, box) in enumerate(zip(table.images, marks, boxes)):
-        mentions.setdefault((os.path.abspath(image), str(mark), box) if isinstance(image, str) else row, []).append(row)
+        identity = (os.path.abspath(image), str(mark), box) if isinstance(image, str) else row
+        mentions.setdefault(identity, []).append(row)
     kept = []
     for rows in mentions.values():
         first_row_of = {table.labels[row]: row for row in reversed(rows) if table.labels[row] != NO_LABEL}

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from libfs.data.label_files.sheet import Sheet
+from libfs.data.label_files.sheet import Sheet, explaining_faults
 from libfs.errors import LibfsError
 
 _HEADER = ["path", "label", "left", "top", "width", "height"]
@@ -20,13 +20,8 @@ def read_coco(path: Path, document: dict[str, Any]) -> Sheet:
     is_beside_the_images = path.absolute().parent.name == "annotations"
     folder = path.absolute().parent.parent if is_beside_the_images else path.parent
     sheet = Sheet(str(path), folder, _HEADER, [], row_word="annotation", boxes_in_shares=False)
-    try:
+    with explaining_faults(path, "COCO"):
         _add_rows(sheet, document)
-    except LibfsError:
-        raise
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        cause = f"an entry has no {error}" if isinstance(error, KeyError) else str(error)
-        raise LibfsError(f"{path} looks like a COCO file, but {cause}.") from error
     return sheet
 
 

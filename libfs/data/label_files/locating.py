@@ -71,6 +71,10 @@ class Finder:
     def __init__(self) -> None:
         self.listings: dict[Path, dict[str, list[str]]] = {}
 
+    def locate(self, root: Path, name: str) -> str:
+        """As `find`, or else the path at which the file should have been."""
+        return self.find(root, name) or str(root / name)
+
     def find(self, root: Path, name: str) -> str | None:
         """The path as given or, failing that, with other slashes, accents or case, or with an extension added."""
         plain = root / name

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from libfs.data.label_files.sheet import Sheet
+from libfs.data.label_files.sheet import Sheet, explaining_faults
 from libfs.errors import LibfsError
 
 ROW_WORD = "detection"
@@ -30,13 +30,8 @@ def read_megadetector(path: Path, document: dict[str, Any]) -> Sheet:
     sheet.label_problem = (
         f"{path} holds a detector's boxes, which have no labels. Label some with `libfs label` or `libfs suggest`."
     )
-    try:
+    with explaining_faults(path, "MegaDetector"):
         _add_rows(sheet, document)
-    except LibfsError:
-        raise
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        cause = f"an entry has no {error}" if isinstance(error, KeyError) else str(error)
-        raise LibfsError(f"{path} looks like a MegaDetector file, but {cause}.") from error
     return sheet
 
 

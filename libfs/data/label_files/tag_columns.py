@@ -27,7 +27,8 @@ def read_tag_columns(sheet: Sheet, layout: Layout, columns: list[list[Any]]) -> 
     guessed = [] if layout.label is None else [layout.label]
     free = sorted({*layout.others, *guessed} - {layout.folder})
     answers = {position: _answers_in(columns[position]) for position in free}
-    taken = [own for own in free if answers[own] and plain_name(sheet.header[own]) not in _NEVER_TAGS]
+    taken = [position for position in free if answers[position]]
+    taken = [position for position in taken if plain_name(sheet.header[position]) not in _NEVER_TAGS]
     if not taken or (len(taken) == 1 and guessed and guessed != taken):
         return None
     titles = [clean_label(sheet.header[position]) for position in taken]

@@ -66,7 +66,7 @@ def labelling(
     names = tuple(source.name for source in table.sources)
     outputs = Outputs(Path(model), Path(predictions), Path(copy_to or "sorted"), copy_to is not None, names)
     outputs.check()
-    material = gather(table, file, classes, folder_labels)
+    material = gather(table, file, classes, folder_labels, running)
 
     with ExitStack() as stack:
         if not running.cache_folder:  # rows that memory has no room for must wait somewhere

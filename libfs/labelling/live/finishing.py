@@ -8,14 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from libfs._support.outputs import check_output
 from libfs.data.tally import silent_tally
 from libfs.errors import LibfsError
 from libfs.extractors.parts import Box
 from libfs.labelling.answers import Answer, box_in
 from libfs.labelling.live.session import Session
-from libfs.labelling.records import PREDICTIONS, Record, save_records
+from libfs.labelling.records import PREDICTIONS, save_records
 from libfs.labelling.sorting import check_sorting_folder, sorting
+from libfs.model import Record
 from libfs.model.file import MODEL_FILE
 
 
@@ -85,7 +88,7 @@ class Finisher:
                 self._outcome.set_exception(LibfsError("libfs was stopped. Your answers are saved."))
 
     def _show_progress(self, done: int) -> None:
-        self.progress = {"step": f"Labelling the images: {done:,} of {self.session.own:,}", "done": done}
+        self.progress = {"step": f"Labelling the images: {done:,} of {self.session.source_count:,}", "done": done}
 
 
 def finish(session: Session, outputs: Outputs, on_progress: Callable[[int], None]) -> list[str]:
@@ -101,9 +104,12 @@ def finish(session: Session, outputs: Outputs, on_progress: Callable[[int], None
     model = session.learner.final(entries, ledger.classes)
     model.save(outputs.model)
 
-    has_strangers = not model.multi_label and any(answer.status == "none" for answer in by_content.values())
-    images = replace(pool.table.take(range(session.own)), tally=silent_tally())
-    records = _with_answers(model.classify(images, unknown=has_strangers), by_content, model.multi_label, on_progress)
+    examples = model.examples_
+    # It takes labelled images that differ to show what is unfamiliar.
+    leaves_unknown = bool(len(examples.strangers) and np.isfinite(examples.held_out).any())
+    images = replace(pool.table.take(range(session.source_count)), tally=silent_tally())
+    records = model.classify(images, unknown=leaves_unknown)
+    records = _with_answers(records, by_content, model.multi_label, on_progress)
     if outputs.sort:
         records = sorting(records, outputs.copy_to, link=False)
     count = save_records(records, outputs.predictions)
@@ -115,8 +121,8 @@ def finish(session: Session, outputs: Outputs, on_progress: Callable[[int], None
     ]
     if outputs.sort:
         lines.append(f"Copied the images into {outputs.copy_to}, a folder per class.")
-    if count < session.own:
-        lines.append(f"Left out {session.own - count:,} files that cannot be read.")
+    if count < session.source_count:
+        lines.append(f"Left out {session.source_count - count:,} files that cannot be read.")
     return lines
 
 

@@ -103,7 +103,7 @@ class LabelsFile:
             self.refresh()
             rows = make_rows()
             lines = [[row.cells.get(position, "") for position in range(len(self._header))] for row in rows]
-            content = codecs.BOM_UTF8 * self._has_mark + to_csv([self._header, *lines])
+            content = (codecs.BOM_UTF8 if self._has_mark else b"") + to_csv([self._header, *lines])
             write_bytes(self.path, OutputKind("a labels file", self._check_unchanged), content)
             self._bytes, self.encoding = content, None
             self._take(rows)
@@ -154,7 +154,7 @@ class LabelsFile:
     def _entry_in(self, cells: dict[str, str], line: int, finder: Finder) -> Entry | None:
         if not cells.get("path"):
             return None
-        path = finder.find(self.path.parent, cells["path"]) or str(self.path.parent / cells["path"])
+        path = finder.locate(self.path.parent, cells["path"])
         corners = [cells.get(name, "") for name in BOX_COLUMNS]
         try:
             box = Box(*map(int, corners)) if any(corners) else None
@@ -178,8 +178,8 @@ class LabelsFile:
         return [*names, column].index(column)
 
     def _has_notes(self, row: _Row) -> bool:
-        own = (*COLUMNS, *BOX_COLUMNS)
-        return any(cell and plain_name(self._header[position]) not in own for position, cell in row.cells.items())
+        filled = {plain_name(self._header[position]) for position, cell in row.cells.items() if cell}
+        return not filled <= {*COLUMNS, *BOX_COLUMNS}
 
     def _new_row(self, entry: Entry) -> _Row:
         cells = {"path": as_text(path_from(str(self.path.parent), entry.place.path))}
@@ -189,5 +189,5 @@ class LabelsFile:
     def _filled(self, cells: dict[int, str], entry: Entry) -> _Row:
         status, labels = entry.answer or ("", ())
         label = label_text(labels) if self.multi_label else "".join(labels)
-        own = {"label": label, "status": status, "chosen": entry.chosen, "content": entry.content}
-        return _Row(cells | {self._position(name): cell for name, cell in own.items()}, entry)
+        written = {"label": label, "status": status, "chosen": entry.chosen, "content": entry.content}
+        return _Row(cells | {self._position(name): cell for name, cell in written.items()}, entry)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,10 +72,10 @@ class Guesser:
         return {image: self._guess(row) for image, row in self._probabilities(images).items()}
 
     def doubts(self, images: Sequence[int]) -> dict[int, float]:
-        if isinstance(self.head, AutoTags):
-            return {image: 2 * (1 - guess.confidence) for image, guess in self.guesses(images).items()}
-        rows = self._probabilities(images)
-        return dict(zip(rows, doubt_of(np.stack(list(rows.values()))).tolist())) if rows else {}
+        if not (rows := self._probabilities(images)):
+            return {}
+        doubts = doubt_of(np.stack(list(rows.values())), multi_label=isinstance(self.head, AutoTags))
+        return dict(zip(rows, doubts.tolist()))
 
     def estimate(self, images: Sequence[int]) -> AccuracyEstimate | None:
         """Tags have no such estimate."""
@@ -107,7 +108,7 @@ class Learner:
         """A fit without views on the answers of extracted images, or None while there is too little to guess from."""
         rows = self.pool.features(image for image, answer in answers.items() if answer.status != "skip")
         labels = [answers[image].labels or (() if self.multi_label else (_NONE_OF_THESE,)) for image in rows]
-        found = Counter(name for own in labels for name in own)
+        found = Counter(chain.from_iterable(labels))
         counts = {name: found[name] for name in sorted({*found, *(classes if self.use_names else ())})}
         if len(counts) < (1 if self.multi_label else 2):
             return None
@@ -119,7 +120,7 @@ class Learner:
         features = np.stack(list(rows.values())) if rows else np.empty((0, self.pool.width), np.float32)
         names = self._names(classes, list(counts))
         if self.multi_label:
-            matrix = np.array([[name in own for name in counts] for own in labels], bool).reshape(-1, len(counts))
+            matrix = np.array([[tag in tags for tag in counts] for tags in labels], bool).reshape(-1, len(counts))
             head.fit(features, matrix, names=dict(enumerate(names.values())) if names else None)
         else:
             head.fit(features, np.array([name for (name,) in labels], str), names=names)
@@ -146,7 +147,7 @@ class Learner:
         return {name: embeddings.get(name, neutral) for name in wanted}
 
     def _table_of(self, entries: Mapping[int, Entry]) -> ImageTable:
-        answers = {image: own.answer for image, own in sorted(entries.items()) if own.answer}
+        answers = {image: entry.answer for image, entry in sorted(entries.items()) if entry.answer}
         answers = {image: answer for image, answer in answers.items() if answer.status != "skip"}
         table = self.pool.table.take(answers)
         columns: dict[str, list[Any]] = {
@@ -154,7 +155,9 @@ class Learner:
             "chosen": [entries[image].chosen for image in answers],
             "content": [entries[image].content for image in answers],
         }
-        labels = [own.labels if self.multi_label else next(iter(own.labels), NO_LABEL) for own in answers.values()]
+        labels: list[Any] = [answer.labels for answer in answers.values()]
+        if not self.multi_label:
+            labels = [names[0] if names else NO_LABEL for names in labels]
         sources = tuple(Source(source.name, "list", source.stored) for source in table.sources)
         return replace(table, sources=sources, labels=labels, columns=columns)
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from libfs.data.labels import clean_label
+from libfs.data.tags import NO_TAG
 from libfs.errors import LibfsError
 from libfs.labelling.answers import TAG_SEPARATOR, Answer, Entry
 from libfs.labelling.live.labels_file import LabelsFile
@@ -61,7 +62,7 @@ class Ledger:
         self.classes.setdefault(self._checked(name), description)
 
     def check(self, image: int, answer: Answer | None) -> None:
-        if image not in self.pool.marks or image >= self.material.own:
+        if image not in self.pool.marks or image >= self.material.source_count:
             raise LibfsError("that is none of the images that have been read.")
         status, labels = answer or ("skip", ())
         if (status == "label") != bool(labels) or (len(labels) > 1 and not self.file.multi_label):
@@ -97,7 +98,7 @@ class Ledger:
         if renamed:
             self.file.update(renamed, self._image_of, {name: new_name})
         if new_name not in self.classes:
-            self.classes = {new_name if own == name else own: text for own, text in self.classes.items()}
+            self.classes = {new_name if old == name else old: text for old, text in self.classes.items()}
         elif new_name != name:
             del self.classes[name]
         self.settle()
@@ -114,6 +115,8 @@ class Ledger:
         name = clean_label(name)
         if not 0 < len(name) <= _LONGEST_NAME or any(letter < " " for letter in name):
             raise LibfsError(f"a class needs a name of one line, with 1 to {_LONGEST_NAME} characters.")
+        if self.file.multi_label and name == NO_TAG:
+            raise LibfsError(f"'{NO_TAG}' stands for no tag, so it cannot be one.")
         if self.file.multi_label and TAG_SEPARATOR in name:
             raise LibfsError(f"'{TAG_SEPARATOR}' separates an image's tags, so '{name}' cannot be one.")
         return name

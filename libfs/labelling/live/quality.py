@@ -95,8 +95,8 @@ def _weak_classes(guesses: Sequence[Guess]) -> frozenset[str]:
         for name in guess.labels:
             confidences.setdefault(name, []).append(guess.confidence)
     floor = np.mean([guess.confidence for guess in guesses]) - _WEAK_BY
-    judged = {name: own for name, own in confidences.items() if len(own) >= _LEAST_IMAGES_TO_JUDGE}
-    return frozenset(name for name, own in judged.items() if np.mean(own) < floor)
+    judged = [name for name in confidences if len(confidences[name]) >= _LEAST_IMAGES_TO_JUDGE]
+    return frozenset(name for name in judged if np.mean(confidences[name]) < floor)
 
 
 @dataclass

@@ -130,7 +130,7 @@ def _make_app(session: Session, finisher: Finisher) -> FastAPI:
     @app.get("/picture/{image}")
     def picture(image: int, size: Literal["small", "large"] = "small") -> Response:
         """Images go by number, and only their decoded pixels leave. So no request can name or fetch a file."""
-        if not 0 <= image < session.own:
+        if not 0 <= image < session.source_count:
             raise HTTPException(404)
         with decoding:
             try:

@@ -45,7 +45,7 @@ class Session:
     def __init__(self, ledger: Ledger, learner: Learner, report: Callable[[str], None]) -> None:
         self.ledger, self.pool, self.report = ledger, ledger.pool, report
         self.learner = learner
-        self.own = ledger.material.own
+        self.source_count = ledger.material.source_count
         self._changed = threading.Condition()
         self._threads: list[threading.Thread] = []
         self._is_running = False
@@ -129,7 +129,7 @@ class Session:
         with self._changed:
             answers, guesser = self.ledger.answers, self._guesser
             hidden = self._check.guesses if self._check else {}
-            self._shown = images = [image for image in images if 0 <= image < self.own]
+            self._shown = images = [image for image in images if 0 <= image < self.source_count]
         open_images = [image for image in images if image not in answers and image not in hidden]
         guesses = guesser.guesses(open_images) if guesser else {}
         items = []
@@ -144,9 +144,9 @@ class Session:
         with self._changed:
             answers, counts = self.ledger.answers, self.ledger.counts()
             needy = set(self._quality.needy(counts))
-            statuses = [answer.status for image, answer in answers.items() if image < self.own]
+            statuses = [answer.status for image, answer in answers.items() if image < self.source_count]
             unread = len(self.pool.table) - len(self.pool.tried)
-            total = min(self.own, unread + sum(image < self.own for image in self.pool.ready))
+            total = min(self.source_count, unread + sum(image < self.source_count for image in self.pool.ready))
             return {
                 "total": total,  # less the copies and the unreadable files that have been found
                 "read": max(0, total - unread),
@@ -217,7 +217,7 @@ class Session:
                 image
                 for image, answer in reversed(self.ledger.answers.items())
                 if answer.status == status and name in (None, *answer.labels)
-                if image < self.own and image in self.pool.marks
+                if image < self.source_count and image in self.pool.marks
             ]
         return Found(images[:MOST_LISTED], "" if images else "There are no such images yet.")
 
@@ -253,7 +253,7 @@ class Session:
 
     def _unanswered(self) -> list[int]:
         """In random order, since they were extracted so."""
-        return [image for image in self.pool.ready if image < self.own and image not in self.ledger.answers]
+        return [image for image in self.pool.ready if image < self.source_count and image not in self.ledger.answers]
 
     def _sample(self) -> list[int]:
         return self._unanswered()[: min(_SAMPLE_IMAGES, _SAMPLE_FEATURES // self.pool.width)]
@@ -273,8 +273,9 @@ class Session:
 
     def _extract(self) -> None:
         """In random order, so that what is ready is a fair sample. Answered images get half of each step."""
-        shuffled = np.random.default_rng(0).permutation(self.own).tolist()
-        order = (image for image in [*shuffled, *range(self.own, len(self.pool.table))] if image not in self.pool.tried)
+        shuffled = np.random.default_rng(0).permutation(self.source_count).tolist()
+        outside_sources = range(self.source_count, len(self.pool.table))
+        order = (image for image in [*shuffled, *outside_sources] if image not in self.pool.tried)
         size, has_given_way = _FIRST_STEP, False
         while self._is_running:
             answered = (image for image in self.ledger.answers if image not in self.pool.tried)

@@ -11,32 +11,39 @@ from libfs.data.table import NO_LABEL, USE_TAGS, ImageTable, join_tables
 from libfs.data.tags import warn_of_joined_tags, with_tags
 from libfs.data.tally import warn
 from libfs.errors import LibfsError
+from libfs.features.planning import with_latest_labels
+from libfs.features.settings import Settings
 from libfs.labelling.answers import Entry, Place, entries_of, table_of
 from libfs.labelling.live.labels_file import LabelsFile
 
 
 class Material(NamedTuple):
-    """The first `own` rows of `table` are the sources'. Only the labels file names the others, which are not shown."""
+    """`table` starts with `source_count` rows of the sources. The others are from the labels file, and not shown."""
 
     table: ImageTable
     places: list[Place]
-    own: int
+    source_count: int
     entries: list[Entry]
 
 
-def gather(table: ImageTable, file: LabelsFile, class_names: Collection[str], folder_labels: bool | None) -> Material:
+def gather(
+    table: ImageTable, file: LabelsFile, class_names: Collection[str], folder_labels: bool | None, settings: Settings
+) -> Material:
     if not len(table) or not all(isinstance(image, str) for image in table.images):
         raise LibfsError("labels are kept by path, so labelling needs image files. Give a folder or a list of files.")
     for source in table.sources:
         if source.image_problem:
             raise LibfsError(source.image_problem)
     table = _without_false_classes(table, class_names, folder_labels)
-    entries = list(entries_of(with_tags(table) if file.multi_label else table, file.multi_label))
+    labelled = table
+    if file.multi_label:  # an image that lies in several class folders has all their tags
+        labelled, _ = with_latest_labels(with_tags(table), settings)
+    entries = list(entries_of(labelled, file.multi_label))
     if not file.multi_label:
         _check_single_labels([*entries, *file.entries])
 
     first_rows: dict[Place, int] = {}
-    for row, entry in enumerate(entries):
+    for row, entry in enumerate(entries_of(table, file.multi_label)):
         first_rows.setdefault(entry.place, row)
     elsewhere = dict.fromkeys(
         entry.place
@@ -49,7 +56,7 @@ def gather(table: ImageTable, file: LabelsFile, class_names: Collection[str], fo
 
     # The labels file speaks for itself. Its answers could not be cleared if they counted as a source's too.
     is_file = [os.path.realpath(source.name) == os.path.realpath(file.path) for source in table.sources]
-    given = [entry for entry, origin in zip(entries, table.origins) if entry.answer and not is_file[origin]]
+    given = [entry for entry, origin in zip(entries, labelled.origins) if entry.answer and not is_file[origin]]
     return Material(everything, [*first_rows, *elsewhere], len(first_rows), given)
 
 
@@ -77,7 +84,8 @@ def _without_false_classes(table: ImageTable, class_names: Collection[str], fold
         if names and folder_labels is None:
             subfolders = f"the subfolders of {table.sources[number].name}, such as {names[0]},"
             verdict = "are taken as classes" if are_classes else "are not taken as classes"
-            warn(f"{subfolders} {verdict}. If that is wrong, add --{'no-' * are_classes}folder-labels.")
+            option = "--no-folder-labels" if are_classes else "--folder-labels"
+            warn(f"{subfolders} {verdict}. If that is wrong, add {option}.")
         for row in rows:
             if not are_classes and labels[row] not in class_names:
                 labels[row] = NO_LABEL

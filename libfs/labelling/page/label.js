@@ -83,7 +83,7 @@ function paintState() {
 
   const added = [...unsentClasses].filter((name) => !state.classes.some((known) => known.name === name));
   const classes = [...state.classes, ...added.map((name) => ({ name, count: 0 }))];
-  page.setClasses(classes.map((own) => ({ ...own, hint: "See its labelled images, rename it or merge it" })));
+  page.setClasses(classes.map((entry) => ({ ...entry, hint: "See its labelled images, rename it or merge it" })));
 
   const { estimate, check } = state;
   $("#accuracy").replaceChildren();

@@ -62,7 +62,7 @@ class Page {
   /** Each class is {name, count, hint, needy}. */
   setClasses(classes) {
     if (JSON.stringify(classes) === JSON.stringify(this.classes)) return;
-    const sameNames = classes.length === this.classes.length && classes.every((own, i) => own.name === this.classes[i].name);
+    const sameNames = classes.length === this.classes.length && classes.every((entry, i) => entry.name === this.classes[i].name);
     this.classes = classes;
     if (!sameNames) $("#classes").replaceChildren(...classes.map(({ name }, position) => this.classRow(name, position)));
     classes.forEach(({ count, hint, needy }, position) => {
@@ -377,13 +377,13 @@ class Page {
     const action = this.history.pop();
     if (!action) return;
     // An answer that another tab has changed since is not this action's any more.
-    const own = action.changes.filter(({ item, after }) => sameAnswer(item.answer, after));
-    this.apply(own.map(({ item, before }) => [item, before]));
+    const undone = action.changes.filter(({ item, after }) => sameAnswer(item.answer, after));
+    this.apply(undone.map(({ item, before }) => [item, before]));
     const [{ item }] = action.changes;
     if (action.view === this.view) this.select([]);
     else this.show(action.view, item);
     this.moveTo(item);
-    this.say(`Undone: ${own.length === 1 ? fileName(own[0].item) : counted(own.length, "image")}`);
+    this.say(`Undone: ${undone.length === 1 ? fileName(undone[0].item) : counted(undone.length, "image")}`);
   }
 
   forgetHistory() {

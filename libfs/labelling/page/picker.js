@@ -10,9 +10,10 @@ function matchingClasses(names, text) {
   const plain = (name) => name.normalize("NFD").replace(/\p{M}/gu, "").toLowerCase();
   const wanted = plain(text);
   const rank = (name) => {
-    const own = plain(name);
-    const startsWord = own.split(/[\s/_-]/).some((word) => word.startsWith(wanted));
-    return [name === text, own === wanted, own.startsWith(wanted), startsWord, own.includes(wanted)].indexOf(true);
+    const spelled = plain(name);
+    const startsWord = spelled.split(/[\s/_-]/).some((word) => word.startsWith(wanted));
+    const matches = [name === text, spelled === wanted, spelled.startsWith(wanted), startsWord, spelled.includes(wanted)];
+    return matches.indexOf(true);
   };
   return names.filter((name) => rank(name) >= 0).sort((a, b) => rank(a) - rank(b)).slice(0, MOST_MATCHES);
 }
@@ -26,7 +27,7 @@ function pickClass(names, choose) {
 
   function highlight(position) {
     highlighted = position;
-    options.forEach((option, own) => option.setAttribute("aria-selected", own === position));
+    options.forEach((option, index) => option.setAttribute("aria-selected", index === position));
     options[position]?.scrollIntoView({ block: "nearest" });
   }
 

@@ -26,10 +26,11 @@ function withStorage(use) {
 
 /** An earlier round, or this page before it was rebuilt: it has a folder and most classes in common with this one. */
 function isSameWork(project) {
-  const own = data.project;
-  const common = project.classes.filter((name) => own.classes.includes(name)).length;
-  const mostClasses = 2 * common > Math.min(project.classes.length, own.classes.length);
-  return project.id === own.id || (mostClasses && project.folders.some((folder) => own.folders.includes(folder)));
+  const current = data.project;
+  const common = project.classes.filter((name) => current.classes.includes(name)).length;
+  const mostClasses = 2 * common > Math.min(project.classes.length, current.classes.length);
+  const sharesFolder = project.folders.some((folder) => current.folders.includes(folder));
+  return project.id === current.id || (mostClasses && sharesFolder);
 }
 
 function storedUnder(storage, prefix) {

@@ -10,8 +10,8 @@ from playwright.sync_api import expect, sync_playwright
 import libfs
 from libfs.extractors.backbone import Backbone
 from libfs.extractors.naming import describe
+from libfs.features import names
 from libfs.labelling.live.api import labelling
-from libfs.model import names
 from tests.labelling.pages.making import Client
 from tests.making import COLOURS, picture
 
@@ -33,11 +33,11 @@ def new_tab(browser):
     context, trouble = browser.new_context(viewport={"width": 1400, "height": 850}), []
 
     def open_tab(url):
-        own = ("file:", "data:", "blob:", url.partition("?")[0])
+        allowed = ("file:", "data:", "blob:", url.partition("?")[0])
         tab = context.new_page()
         tab.on("pageerror", trouble.append)
         tab.on("dialog", lambda dialog: (dialog.type == "beforeunload" or trouble.append(dialog), dialog.accept()))
-        tab.on("request", lambda request: request.url.startswith(own) or trouble.append(request))
+        tab.on("request", lambda request: request.url.startswith(allowed) or trouble.append(request))
         tab.goto(url)
         tab.wait_for_selector("article.current")
         return tab

@@ -118,7 +118,7 @@ def test_tags_are_toggled_learned_predicted_and_reviewed(serve, new_tab, tmp_pat
 
     items = server.items()
     answers = {path.name: tags[colour_of(path)] for path in paths}
-    server.answer({items[name]["id"]: own.split(";") if own else "none" for name, own in list(answers.items())[:18]})
+    server.answer({items[name]["id"]: tags.split(";") if tags else "none" for name, tags in list(answers.items())[:18]})
     guesses = {name: ";".join(item["guess"]) for name, item in server.items().items() if not item["answer"]}
     assert len(guesses) >= 5
     assert guesses.items() <= answers.items()

@@ -37,7 +37,7 @@ def truthfully(items):
 
 
 def counts(server):
-    return {own["name"]: own["count"] for own in server.state()["classes"]}
+    return {entry["name"]: entry["count"] for entry in server.state()["classes"]}
 
 
 def test_the_file_tells_the_kinds_of_answer_and_of_choice_apart(serve, tmp_path):
@@ -242,7 +242,7 @@ def test_the_server_answers_its_own_page_alone(serve, unsorted):
     server = serve("unsorted", ["fox"])
     server.state()
     http, token, port = server.http, {"token": server.token}, httpx.URL(server.url).port
-    listening = [own.laddr for own in psutil.Process().net_connections() if own.status == "LISTEN"]
+    listening = [link.laddr for link in psutil.Process().net_connections() if link.status == "LISTEN"]
     assert [address.ip for address in listening if address.port == port] == ["127.0.0.1"]
 
     change = {"answers": [{"id": 0, "answer": {"status": "none"}}]}
@@ -345,3 +345,23 @@ def test_a_port_in_use_is_a_clear_error(cli, unsorted, tiny):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         assert "cannot listen" in cli("label", "unsorted", "--backbone", tiny[0], "--port", port, status=1).err
+
+
+@pytest.mark.parametrize("answers", [{"red2.png": "none"}, {"red2.png": "none", "blue0.png": "blue"}])
+def test_names_and_none_of_these_are_enough_to_finish(serve, unsorted, colour_words, answers):
+    server = serve("unsorted", sorted(COLOURS), library=colour_words)
+    items = server.items()
+    server.answer({items[name]["id"]: answer for name, answer in answers.items()})
+    server.finish_after(lambda: server.post("finish", sort=False))
+    labels = {Path(row["path"]).name: row["label"] for row in rows_in("predictions.csv")}
+    assert (len(labels), labels["red2.png"], labels["blue0.png"]) == (12, "", "blue")
+
+
+def test_tags_come_from_several_folders_and_a_dash_is_none(serve, unsorted):
+    for tag in ("sea", "sunset"):
+        Path("tagged", tag).mkdir(parents=True)
+        picture().save(f"tagged/{tag}/a.png")
+    LABELS.write_text("path,label\nunsorted/blue0.png,-\n")
+    server = serve(["tagged", "unsorted"], multi_label=True, folder_labels=True)
+    assert counts(server) == {"sea": 1, "sunset": 1}
+    assert server.state()["none"] == 1
