@@ -75,7 +75,7 @@ class FitSummary:
                 tag_scores = TagEvaluation(names, labels, probabilities, probabilities >= TAG_THRESHOLD, units)
         elif probabilities is not None and len(known := np.flatnonzero(~np.isnan(probabilities[:, 0]))):
             best, confidence = probabilities[known].argmax(1), probabilities[known].max(1)
-            if not hard_cases:
+            if not hard_cases and len(set(labels.tolist())) > 1:
                 held_out = Evaluation(names, labels[known], best, confidence, units[known])
             odds = np.where(chosen[known], _SUSPECT_ODDS_IF_CHOSEN, _SUSPECT_ODDS)
             odd = (confidence > 0.5) & (confidence > odds * probabilities[known, labels[known]])

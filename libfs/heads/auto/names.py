@@ -22,6 +22,8 @@ TEMPERATURE_ALONE = 70.0
 EVEN_COSINE = 0.06
 # On its own examples, a class is ahead of one that has only a name by at least this.
 _LEAST_LEAD = 0.25
+# Among many classes with examples, one or another scores well on any image. A class without gets this much to match.
+_HEAD_START = 0.1
 
 
 def weigh_names(scores: Tensor, inverse: Tensor, coding: Coding) -> Tensor:
@@ -53,4 +55,6 @@ def weights_by_class(weight: Tensor, coding: Coding) -> Tensor:
 def scores_without_examples(mean_scores: Tensor, coding: Coding) -> Tensor:
     """What a class without examples should score [..., 1, c] on the examples, from what its name scores there."""
     usual_score = 1 - 1 / coding.has_examples.sum(-1, keepdim=True)
-    return torch.minimum(mean_scores, usual_score - _LEAST_LEAD) * (1 - coding.has_examples)
+    # A name that beats the others on their own examples shows only that those are codes.
+    scores = mean_scores.clamp(max=0) + _HEAD_START * usual_score
+    return torch.minimum(scores, usual_score - _LEAST_LEAD) * (1 - coding.has_examples)
