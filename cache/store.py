@@ -187,10 +187,7 @@ class RowStore:
                 with suppress(OSError):
                     if shards.is_shard(entry.name):
                         sizes[entry.name] = entry.stat().st_size
-                    elif (
-                        entry.name.endswith(TEMPORARY_SUFFIX)
-                        and time.time() - entry.stat().st_mtime > _ABANDONED_SECONDS
-                    ):
+                    elif _is_abandoned(entry):
                         os.unlink(entry.path)
         return sizes
 
@@ -228,6 +225,10 @@ def open_store(root: Path, fingerprint: str, description: str = "{}") -> Iterato
         _idle[place] = store
     for oldest in list(_idle)[:-_MOST_IDLE]:
         _idle.pop(oldest, None)
+
+
+def _is_abandoned(entry: os.DirEntry[str]) -> bool:
+    return entry.name.endswith(TEMPORARY_SUFFIX) and time.time() - entry.stat().st_mtime > _ABANDONED_SECONDS
 
 
 def _prefixes(keys: np.ndarray) -> np.ndarray:

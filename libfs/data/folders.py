@@ -11,6 +11,7 @@ from libfs.data.folder_names import UNLABELLED_FOLDERS, is_system_folder, label_
 from libfs.data.label_files import LabelFileOptions, read_label_file
 from libfs.data.labels import clean_label
 from libfs.data.table import NO_LABEL, ImageTable, Source
+from libfs.data.tally import list_counts
 from libfs.errors import LibfsError
 from libfs.extractors.decoding import EXTENSIONS, looks_like_image
 
@@ -42,7 +43,7 @@ def read_folder(folder: Path, options: LabelFileOptions | None = None) -> ImageT
     left_out: Counter[str] = Counter()
     found = list(_walk(str(folder), NO_LABEL, frozenset(), left_out))
     if not found:
-        others = ", ".join(f"{kind} ({count:,})" for kind, count in left_out.most_common()) or "no files"
+        others = list_counts(left_out) or "no files"
         raise LibfsError(
             f"no images in {folder} or below it; found {others}. Expected JPEG, PNG, TIFF, WebP, HEIC or other "
             "image files, in one subfolder per class where they are labelled."

@@ -13,7 +13,7 @@ from libfs.extractors.pixels import DecodingSharer, Job
 from libfs.extractors.runtime import Pending, Runner, open_runner
 from libfs.features.cached import Stores
 from libfs.features.settings import Settings
-from libfs.features.window import Unfilled, Window, size_of
+from libfs.features.window import Unfilled, Window, byte_count
 
 _BATCH_BYTES = 2**27
 BATCHES_PER_WORKER = 3
@@ -57,7 +57,7 @@ class Feeder(ExitStack):
         self.waiting.setdefault(request, []).append(_Place(image.window, image.row))
         if not is_copy:
             if not self.batch or next(reversed(self.batch.values())).image is not image.content:
-                self.batch_bytes += size_of(image.content)
+                self.batch_bytes += byte_count(image.content)
             self.batch[request] = self.decodings.share(job_for(image))
             if len(self.batch) == self.runner.batch_size or self.batch_bytes >= _BATCH_BYTES:
                 self._submit()

@@ -59,7 +59,7 @@ class Window:
             if identity != self.identities[row]:
                 self.identities[row], self.lacking[row] = identity, True
             if contents[row] is not previous:  # the parts of an image share its content
-                size, previous = size + size_of(contents[row]), contents[row]
+                size, previous = size + byte_count(contents[row]), contents[row]
             if size >= _GROUP_BYTES or len(contents) >= _GROUP_IMAGES:
                 yield self._still_unfilled(contents, stores)
                 contents, size = {}, 0
@@ -87,7 +87,9 @@ class Window:
         self._look_up(list(contents), stores)
         unfilled = []
         for row, content in contents.items():
-            if (identity := self.identities[row]) and (wanted := tuple(np.flatnonzero(self.lacking[row]).tolist())):
+            identity = self.identities[row]
+            wanted = tuple(np.flatnonzero(self.lacking[row]).tolist())
+            if identity and wanted:
                 unfilled.append(Unfilled(self, row, identity, content, wanted))
         return unfilled
 
@@ -111,8 +113,7 @@ def place_rows(rows: np.ndarray, target: np.ndarray, places: np.ndarray | None =
         destination[torch.from_numpy(places)] = source.to(destination.dtype)
 
 
-def size_of(content: Content) -> int:
-    """In bytes."""
+def byte_count(content: Content) -> int:
     if isinstance(content, bytes):
         return len(content)
     return content.nbytes if isinstance(content, np.ndarray) else 4 * content.width * content.height
