@@ -12,7 +12,7 @@ from typer.core import TyperCommand
 
 from libfs._support.startup import quick_imports
 from libfs.cli.output import say
-from libfs.data.tally import Tally
+from libfs.data.tally import Tally, list_counts
 
 if TYPE_CHECKING:
     from libfs.data.table import ImageTable
@@ -43,7 +43,7 @@ class Shared:
         parts = [f"{tally.computed:,} extracted", f"{tally.reused:,} already stored"]
         if tally.skipped:
             parts.append(f"{len(tally.skipped):,} skipped")
-        left_out = ", ".join(f"{kind} ({count:,})" for kind, count in tally.left_out.most_common())
+        left_out = list_counts(tally.left_out)
         say(f"Images: {', '.join(parts)}." + (f" Left out: {left_out}." if left_out else ""))
 
 

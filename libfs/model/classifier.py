@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from libfs import heads
 from libfs.data.inputs import read_source
 from libfs.data.labels import with_groups
+from libfs.data.statuses import NONE_OF_THESE, with_none_as_label
 from libfs.data.table import ImageTable
 from libfs.data.tags import read_tags, warn_of_joined_tags
 from libfs.data.tally import Tally
@@ -34,7 +35,7 @@ from libfs.model import Record
 from libfs.model.doubtful import leave_doubtful
 from libfs.model.examples import directions_of
 from libfs.model.file import FittedParts, read_model, write_model
-from libfs.model.fitting import NONE_OF_THESE, Fitting, with_none_as_label
+from libfs.model.fitting import Fitting
 from libfs.model.predictions import probabilities_for, records, reported_to, with_nearest
 from libfs.model.unknowns import UNKNOWN_LOSS, UnknownRule, loss_from
 
@@ -150,7 +151,8 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         """
         table = self._labelled(() if X is None else X, y, groups, group_by, tally)
         backbones, head = self._unfitted(table)
-        label_type = object if getattr(y, "dtype", None) == np.dtype(object) else None
+        is_text = all(isinstance(label, str) for label in table.labels)
+        label_type = object if is_text and getattr(y, "dtype", None) == np.dtype(object) else None
         descriptions = read_class_names(self.class_names)
         fitting = Fitting(table, head, backbones, descriptions, self.use_names, self.use_views, self.prune, label_type)
         with connected(self.settings) as settings:
@@ -370,7 +372,8 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
         if groups is not None:
             if len(groups) != len(table):
                 raise LibfsError(f"got {len(table):,} images but {len(groups):,} groups.")
-            table = replace(table, groups=list(groups))
+            names = [f"row {row}" if group is None else f"group {group}" for row, group in enumerate(groups)]
+            table = replace(table, groups=names)
         table = table.labelled()
         if not self.multi_label:
             warn_of_joined_tags(table.labels)
@@ -384,7 +387,7 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
             )
         if self.learner is None:
             self._make_head(())  # a wrong head must not wait for weights to download
-            if not len(table) and not self.class_names:
+            if not len(table) and not read_class_names(self.class_names):
                 raise LibfsError("there is nothing to learn from. Give labelled images, or names with --class.")
             backbones = choose_backbones(None if self.library == "default" else self.library, [table])
             return backbones, self._make_head(backbones)
@@ -471,6 +474,8 @@ def load(path: str | os.PathLike[str], *, modules: Any = (), **settings: Any) ->
     parts = parts._replace(backbones=attach_modules(parts.backbones, modules))
     member, voting = (parts.head.head, parts.head.voting) if isinstance(parts.head, Ensemble) else (parts.head, None)
     parameters = {key: value for key, value in member.get_params().items() if key not in ("blocks", "random_state")}
+    if isinstance(member, OneClass):  # it stands in for `auto`, which a new fit should get with its defaults
+        parameters = {}
     name = heads.name_of(member)
     head = "auto" if isinstance(member, AutoTags | OneClass) else name if name in heads.HEADS else clone(member)
     model = FewShotClassifier(parts.backbones, head, voting, parameters, member.random_state, **settings)

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from libfs.data.table import NO_LABEL, ImageTable
+from libfs.data.statuses import NONE_OF_THESE
+from libfs.data.table import ImageTable
 from libfs.data.tags import tag_matrix
 from libfs.errors import LibfsError
 from libfs.extractors.backbone import Backbone, blocks_of
@@ -31,8 +32,6 @@ from libfs.model.summary import FitSummary
 
 MAX_CLASSES = 5_000
 MAX_LABELLED = 30_000
-# While sources override each other, "none of these" is a label. No file can hold this one.
-NONE_OF_THESE = "\0none of these"
 # Once every class has this many examples, names add nothing, and thousands of them take minutes to read.
 _ENOUGH_WITHOUT_NAMES = 20
 
@@ -56,14 +55,14 @@ class Fitting:
     label_type: type | None = None
 
     def __post_init__(self) -> None:
-        self._check_classes(self._counts(self.table.labels))
+        self._check_classes(self._counts(self.table, self.table.labels))
 
     def run(self, settings: Settings) -> Fitted:
         table, changes = with_latest_labels(self.table, settings)
         everything = load_rows(with_ranges(table, settings), self.backbones, settings)
         rows, strangers = _without_strangers(everything)
         del everything
-        counts = self._counts(rows.labels)
+        counts = self._counts(table, rows.labels)
         self._check_classes(counts)
         units = inseparable_units(rows.keys, rows.groups)
         names = self._names(counts, settings)
@@ -100,11 +99,11 @@ class Fitting:
         summary = replace(summary, name_weight=head.name_weight_ if names else None, dropped=dropped, notes=notes)
         return Fitted(FittedParts(head, backbones, examples, rows.table.ranges), summary)
 
-    def _counts(self, labels: Sequence[Any]) -> dict[Any, int]:
+    def _counts(self, table: ImageTable, labels: Sequence[Any]) -> dict[Any, int]:
         """The number of examples of every class or tag, in sorted order."""
         counts = Counter(dict.fromkeys(self.descriptions, 0))
         if isinstance(self.head, AutoTags):
-            counts.update(dict.fromkeys(tag_matrix(self.table, [])[0], 0))
+            counts.update(dict.fromkeys(tag_matrix(table, [])[0], 0))
             labels = [tag for tags in labels for tag in tags]
         counts.update(label for label in labels if label != NONE_OF_THESE)
         if len({isinstance(label, str) for label in counts}) > 1:
@@ -162,15 +161,6 @@ class Fitting:
             )
         by_kind = dict(zip(VIEWS, torch.from_numpy(features).unbind(1)))
         return Views(owners, by_kind) if len(owners) else None, notes
-
-
-def with_none_as_label(table: ImageTable) -> ImageTable:
-    """The table with a label for the rows whose status is "none of these"."""
-    statuses = table.column("status") or []
-    if "none" not in statuses:
-        return table
-    rows = zip(table.labels, statuses)
-    return replace(table, labels=[NONE_OF_THESE if row == (NO_LABEL, "none") else row[0] for row in rows])
 
 
 def fit_head(head: Any, features: np.ndarray, labels: Any, units: np.ndarray) -> Any:

@@ -8,10 +8,10 @@ import numpy as np
 
 from libfs._support.tables import Table
 from libfs.data.labels import Change
+from libfs.data.statuses import chosen_by_libfs
 from libfs.data.twins import find_twins
 from libfs.features.rows import Rows
 from libfs.heads.auto.tags import TAG_THRESHOLD
-from libfs.model.hard_cases import chosen_by_libfs
 from libfs.model.metrics import Evaluation, percent
 from libfs.model.presence_metrics import TagEvaluation
 

@@ -129,3 +129,28 @@ def test_a_newer_model_asks_for_an_upgrade(saved):
 def test_estimators_print_as_scikit_learns_do():
     assert repr(libfs.FewShotClassifier("fast", "mlp")) == "FewShotClassifier(head='mlp', library='fast')"
     assert repr(libfs.FeatureExtractor("bit", cache=False)) == "FeatureExtractor(backbones='bit', cache=False)"
+
+
+def test_a_tag_that_a_later_source_corrects_is_gone(labelled, tiny):
+    images, labels = labelled
+    first = libfs.read_source(images, ["bleu", *labels[1:]])
+    model = libfs.FewShotClassifier(tiny[0], multi_label=True, use_views=False)
+    assert model.fit([first, libfs.read_source(images[:1], ["blue"])]).classes_.tolist() == sorted(COLOURS)
+
+
+def test_numbers_as_objects_and_missing_groups_are_taken(labelled, tiny):
+    numbers = np.repeat([0, 1, 2], 4).astype(object)
+    model = libfs.FewShotClassifier(tiny[0], use_views=False).fit(labelled[0], numbers, groups=[None, None, 1, 1] * 3)
+    assert model.classes_.tolist() == [0, 1, 2]
+    assert len(set(model.summary_.held_out.units.tolist())) == 7
+
+
+def test_class_names_may_be_an_array(tiny):
+    with pytest.raises(libfs.LibfsError, match="'fox' has no labelled image"):
+        libfs.FewShotClassifier(tiny[0], class_names=np.array(["fox", "owl"])).fit()
+
+
+def test_a_loaded_model_of_one_class_refits_with_calibration(labelled, tiny, tmp_path):
+    images, labels = labelled
+    libfs.FewShotClassifier(tiny[0], use_views=False).fit(images[:4], labels[:4]).save(tmp_path / "m")
+    assert libfs.load(tmp_path / "m").set_params(use_views=False).fit(images, labels).summary_.calibrated
