@@ -10,7 +10,7 @@ test: .venv/installed docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 docs: .venv/installed
 	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . site

@@ -37,7 +37,7 @@ def data_of(folder: str, library: str) -> LabelledFeatures:
 def references(folder: str) -> dict[int, Result]:
     stored = json.loads(SCORES.read_text())[held_out(folder).name]
     return {
-        own["protocol"]["shots"]: Result("reference", own["protocol"], np.array(own["scores"]), 0) for own in stored
+        run["protocol"]["shots"]: Result("reference", run["protocol"], np.array(run["scores"]), 0) for run in stored
     }
 
 
@@ -53,8 +53,8 @@ def error_ratios(folders: list[str], data: Callable[[str], LabelledFeatures], he
     """Error over the reference's, as a geometric mean over the sets, at 1 and 5 shots."""
     ratios = []
     for folder in folders:
-        own, known = data(folder), references(folder)
-        ratios.append([(100 - beside(known[k], own, head).accuracy) / (100 - known[k].accuracy) for k in (1, 5)])
+        rows, known = data(folder), references(folder)
+        ratios.append([(100 - beside(known[k], rows, head).accuracy) / (100 - known[k].accuracy) for k in (1, 5)])
     return np.exp(np.log(ratios).mean(0)).tolist()
 
 
@@ -97,7 +97,7 @@ def ablation(folders: list[str]) -> None:
         "five CNNs, auto": (partial(data_of, library="five CNNs"), "auto"),
         "five CNNs, mlp in the span": (partial(data_of, library="five CNNs"), "mlp"),
     }
-    rows = [[name, *(f"{r:.3f}" for r in error_ratios(folders, *own))] for name, own in variants.items()]
+    rows = [[name, *(f"{r:.3f}" for r in error_ratios(folders, *how))] for name, how in variants.items()]
     publish(["variant", "1 shot", "5 shots"], rows)
 
 
@@ -137,7 +137,13 @@ def transduction(folders: list[str]) -> None:
             for head in ("auto-transductive", *peers):
                 gains = [report.find(head).scores - report.find("auto").scores for report in reports]
                 rows.append(
-                    [shots, name, head, *(f"{own.mean():+.1f}" for own in gains), f"{Estimate.of(np.mean(gains, 0)):+}"]
+                    [
+                        shots,
+                        name,
+                        head,
+                        *(f"{gain.mean():+.1f}" for gain in gains),
+                        f"{Estimate.of(np.mean(gains, 0)):+}",
+                    ]
                 )
     publish(["shots", "queries", "head", *(held_out(folder).name for folder in folders), "mean"], rows)
 
@@ -170,7 +176,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folders", nargs="+")
     parser.add_argument("--part", action="append", choices=["accuracy", "ablation", "transduction", "plot"])
-    parser.add_argument("--plot", default="docs/images/default.png")
+    parser.add_argument("--plot", default="small.png")
     arguments = parser.parse_args()
     parts = {
         "accuracy": accuracy,

@@ -34,9 +34,9 @@ def baseline(support: Tensor, labels: Tensor, query: Tensor, cosine: bool = Fals
 def mahalanobis(support: Tensor, labels: Tensor, query: Tensor) -> Tensor:
     task, eye, scores = support.T.cov(), torch.eye(support.shape[1], device=support.device), []
     for label in labels.unique():
-        own = support[labels == label]
-        share = len(own) / (len(own) + 1)
-        precision = torch.inverse(share * own.T.cov().nan_to_num() + (1 - share) * task + eye)
-        offsets = query - own.mean(0)
+        members = support[labels == label]
+        share = len(members) / (len(members) + 1)
+        precision = torch.inverse(share * members.T.cov().nan_to_num() + (1 - share) * task + eye)
+        offsets = query - members.mean(0)
         scores.append(-((offsets @ precision) * offsets).sum(1))
     return torch.stack(scores, 1)

@@ -45,7 +45,7 @@ class Page:
     def answer(self, items: list[dict[str, Any]], shown: list[int]) -> dict[str, Any]:
         """Truthfully: a generated photo's folder is its class."""
         labels = {item["id"]: [Path(item["path"]).parent.name] for item in items}
-        answers = [{"id": image, "answer": {"status": "label", "labels": own}} for image, own in labels.items()]
+        answers = [{"id": image, "answer": {"status": "label", "labels": given}} for image, given in labels.items()]
         return self.post("sync", classes=list(map(str, range(CLASSES))), answers=answers, shown=shown)
 
 

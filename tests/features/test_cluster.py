@@ -29,9 +29,11 @@ def ray_processes():
 @pytest.fixture(scope="module")
 def local_ray():
     before = dict(os.environ)
-    with cluster.connect(Settings(ray="local", device="cpu")):
-        assert ray_processes()
-        yield
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_worker_niceness", "0")  # or tests that run beside these would starve the workers
+        with cluster.connect(Settings(ray="local", device="cpu")):
+            assert ray_processes()
+            yield
     assert not ray.is_initialized()
     assert not ray_processes()
     assert os.environ.get("RAY_USAGE_STATS_ENABLED") == before.get("RAY_USAGE_STATS_ENABLED")
@@ -70,11 +72,11 @@ def test_ray_gives_the_same_rows_for_boxes(local_ray, tiny, photos):
 def test_a_worker_killed_in_mid_job_loses_no_row(local_ray, tiny, tmp_path, monkeypatch):
     images, put, killed = libfs.read_source(write_classes(tmp_path / "many", {"red": 400})).images, Stores.put, []
 
-    def put_and_kill(shelf, key, rows):
+    def put_and_kill(stores, key, rows):
         if not killed:
             killed.append(next(p for p in descendants() if "MapWorker" in " ".join(p.cmdline())))
             killed[0].send_signal(signal.SIGKILL)
-        put(shelf, key, rows)
+        put(stores, key, rows)
 
     with monkeypatch.context() as patch:
         patch.setattr(Stores, "put", put_and_kill)

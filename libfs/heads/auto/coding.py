@@ -41,7 +41,7 @@ class Coding(ABC):
 
     @abstractmethod
     def relative(self, values: Tensor) -> Tensor:
-        """Values [..., m, c], less whatever in them cannot change an answer."""
+        """Values [..., m, c], less what the classes have in common."""
 
     @abstractmethod
     def loss(self, logits: Tensor) -> Tensor:
@@ -130,7 +130,8 @@ class TagCoding(Coding):
         return 10.0
 
     def relative(self, values: Tensor) -> Tensor:
-        return values
+        """What all tags share is mostly no tag in particular. The fewer they are, the less sure that is."""
+        return values - values.mean(-1, keepdim=True) * (1 - 1 / values.shape[-1])
 
     def loss(self, logits: Tensor) -> Tensor:
         errors = F.binary_cross_entropy_with_logits(logits, self.targets.to(logits), reduction="none")

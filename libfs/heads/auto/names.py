@@ -19,7 +19,7 @@ _DEVIATION = 2.5
 _EVIDENCE = 1.5
 # From cosines to logits where no image is labelled, and the cosine at which a tag is then as likely as not.
 TEMPERATURE_ALONE = 70.0
-EVEN_COSINE = 0.06
+EVEN_COSINE = 0.085
 # On its own examples, a class is ahead of one that has only a name by at least this.
 _LEAST_LEAD = 0.25
 # Among many classes with examples, one or another scores well on any image. A class without gets this much to match.

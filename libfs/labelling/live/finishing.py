@@ -19,6 +19,7 @@ from libfs.labelling.live.session import Session
 from libfs.labelling.records import PREDICTIONS, save_records
 from libfs.labelling.sorting import check_sorting_folder, sorting
 from libfs.model import Record
+from libfs.model.classifier import FewShotClassifier
 from libfs.model.file import MODEL_FILE
 
 
@@ -109,14 +110,15 @@ def finish(session: Session, outputs: Outputs, on_progress: Callable[[int], None
     leaves_unknown = bool(len(examples.strangers) and np.isfinite(examples.held_out).any())
     images = replace(pool.table.take(range(session.source_count)), tally=silent_tally())
     records = model.classify(images, unknown=leaves_unknown)
-    records = _with_answers(records, by_content, model.multi_label, on_progress)
+    records = _with_answers(records, by_content, model, on_progress)
     if outputs.sort:
         records = sorting(records, outputs.copy_to, link=False)
     count = save_records(records, outputs.predictions)
 
     labelled = sum(answer.status == "label" for answer in by_content.values())
+    classes = f"{len(model.classes_):,} classes" if len(model.classes_) > 1 else "one class"
     lines = [
-        f"Wrote {outputs.model}: {len(model.classes_):,} classes, learned from {labelled:,} labels.",
+        f"Wrote {outputs.model}: {classes}, learned from {labelled:,} labels.",
         f"Wrote {outputs.predictions}: {count:,} images, with your own answer where you gave one.",
     ]
     if outputs.sort:
@@ -129,15 +131,17 @@ def finish(session: Session, outputs: Outputs, on_progress: Callable[[int], None
 def _with_answers(
     records: Iterable[Record],
     answers: Mapping[tuple[str, Box | None], Answer],
-    multi_label: bool,
+    model: FewShotClassifier,
     on_progress: Callable[[int], None],
 ) -> Iterator[Record]:
     """The model may disagree with a person, whose answer then stands."""
     for count, record in enumerate(records, 1):
         answer = answers.get((record["content"], box_in(record)))
         if answer and answer.status != "skip":
-            label = list(answer.labels) if multi_label else next(iter(answer.labels), None)
-            certain = {"label": label, "confidence": 1.0, "best_guess": label}
+            label = list(answer.labels) if model.multi_label else next(iter(answer.labels), None)
+            # With one class, the confidence is how typical of it an image is.
+            is_outsider = label is None and len(model.classes_) == 1
+            certain = {"label": label, "confidence": 0.0 if is_outsider else 1.0, "best_guess": label}
             certain |= {"runner_up": None, "runner_up_confidence": None}
             record |= {key: value for key, value in certain.items() if key in record}
         on_progress(count)
