@@ -141,7 +141,7 @@ def transduction(folders: list[str]) -> None:
                         shots,
                         name,
                         head,
-                        *(f"{gain.mean():+.1f}" for gain in gains),
+                        *(f"{x.mean():+.1f}" for x in gains),
                         f"{Estimate.of(np.mean(gains, 0)):+}",
                     ]
                 )

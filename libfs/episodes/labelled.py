@@ -30,6 +30,8 @@ from libfs.features.settings import Settings
 from libfs.features.writing import precisions_of
 from libfs.heads.estimator import as_tensor
 
+_MOST_VALUES_IN_FLOAT32 = 2**27
+
 
 @dataclass(frozen=True)
 class LabelledFeatures:
@@ -95,15 +97,25 @@ def select_sets(given: Any, labels: Any = None, **how: Any) -> dict[str, Example
 
 
 def gather(
-    examples: Examples, library: BackboneNames | None, settings: Settings, check: Callable[[Classes], object]
+    examples: Examples,
+    library: BackboneNames | None,
+    settings: Settings,
+    check: Callable[[Classes], object],
+    *,
+    compact: bool = False,
 ) -> LabelledFeatures:
-    """`check` sees the classes before any image is read, and again in case some proved unreadable."""
+    """`check` sees the classes before any image is read, and again in case some proved unreadable.
+
+    With `compact`, a large set stays in the float16 that it is stored in, which only `predict_batched` takes.
+    """
     check(Classes(examples.labels))
     if isinstance(examples, LabelledFeatures):
         return examples
     backbones = choose_backbones(library, [examples])
     table, _ = with_latest_labels(examples, settings)
-    rows = load_rows(with_ranges(table, settings), backbones, settings)
+    is_large = len(table) * sum(backbone.width for backbone in backbones) > _MOST_VALUES_IN_FLOAT32
+    stays_half = compact and is_large and all(backbone.storage == "float16" for backbone in backbones)
+    rows = load_rows(with_ranges(table, settings), backbones, settings, np.float16 if stays_half else np.float32)
     check(Classes(rows.labels))
     for backbone in backbones:
         warn_if_seen(backbone.name, marks_in([backbone]), rows.keys)

@@ -55,21 +55,25 @@ def _predict_here(
     head: Head, features: Tensor, episodes: Sequence[Episodes], progress: Progress, solver: Solver | None
 ) -> list[np.ndarray]:
     solve = solver or (lambda support, targets, query: head.logits(head.solve(support, targets), query))
-    rows = head.prepare(features)
+    is_compact = features.dtype == torch.float16  # too many to prepare at once, so each chunk's are
+    rows = features if is_compact else head.prepare(features)
     on_cpu = rows.device.type == "cpu"
     workers = stream_count(sum(len(batch.query) for batch in episodes)) if on_cpu else 1
     budget = head.chunk_bytes if on_cpu else _gpu_chunk_bytes(rows.device)
-    gram = large_matrices.gram(rows) if head.rotation_invariant and on_cpu and _gram_pays(rows, episodes) else None
+    uses_gram = head.rotation_invariant and on_cpu and not is_compact and _gram_pays(rows, episodes)
+    gram = large_matrices.gram(rows) if uses_gram else None
 
     def chunks(batch: Episodes) -> Iterator[Episodes]:
         count = batch.support.shape[1] + batch.query.shape[1]
         width = max(rows.shape[1], count, _LEAST_ROW_VALUES) if gram is None else 2 * count
-        size = max(1, budget // (count * width * rows.element_size()))
+        size = max(1, budget // (count * width * max(4, rows.element_size())))
         size = min(size, -(-len(batch.query) // workers))
         return (batch.part(start, start + size) for start in range(0, len(batch.query), size))
 
     def fetch(chunk: Episodes) -> Sequence[Tensor]:
         parts = [torch.from_numpy(part).to(rows.device) for part in (chunk.support, chunk.query)]
+        if is_compact:
+            return [head.prepare(F.embedding(part, rows).float()) for part in parts]
         if gram is None:
             return [F.embedding(part, rows) for part in parts]
         both = torch.cat(parts, 1)
@@ -88,7 +92,7 @@ def _predict_here(
 
     def predict_whole(chunk: Episodes) -> np.ndarray:
         support, query = fetch(chunk)
-        targets = F.one_hot(torch.from_numpy(chunk.support_labels)).to(rows).expand(len(query), -1, -1)
+        targets = F.one_hot(torch.from_numpy(chunk.support_labels)).to(support).expand(len(query), -1, -1)
         logits = solve(support, targets, query)
         if logits.sum().isnan():
             raise LibfsError(f"{type(head).__name__} gave NaN scores. Check its parameters and the features' scale.")

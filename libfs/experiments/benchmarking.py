@@ -17,7 +17,7 @@ from libfs.experiments.contenders import Contender, check_same_images, name_head
 from libfs.experiments.learners import Learners, check_learners, describe_learners, gather_for_learners, plan_learners
 from libfs.extractors.naming import BackboneNames
 from libfs.features.settings import Settings, connected
-from libfs.heads import Auto
+from libfs.heads import Auto, Head
 
 
 def benchmark(
@@ -122,7 +122,8 @@ def benchmark(
     with connected(how) as how:
         contenders = []
         if named:
-            data = gather(examples, library, how, protocol.check)
+            is_batched = all(isinstance(made, Head) for made in named.values()) and not (names or views)
+            data = gather(examples, library, how, protocol.check, compact=is_batched)
             contenders += [Contender(name, made, data) for name, made in named.items()]
             if names or views:
                 all_episodes = [batch for _, drawn in protocol.draw(data) for batch in drawn]

@@ -16,7 +16,7 @@ from libfs.extractors.decoding import Kind
 from libfs.features.cached import Identity
 from libfs.features.extraction import Extraction
 from libfs.features.settings import Settings
-from libfs.features.window import Window
+from libfs.features.window import Window, place_rows
 
 
 class Rows(NamedTuple):
@@ -78,14 +78,15 @@ def stream_rows(table: ImageTable, backbones: Sequence[Backbone], settings: Sett
         raise NoReadableImageError(f"no image in {table.name} is readable.")
 
 
-def load_rows(table: ImageTable, backbones: Sequence[Backbone], settings: Settings) -> Rows:
-    """All rows at once."""
-    features = np.empty((len(table), sum(backbone.width for backbone in backbones)), np.float32)
+def load_rows(table: ImageTable, backbones: Sequence[Backbone], settings: Settings, dtype: type = np.float32) -> Rows:
+    """All rows at once. Where the backbones store float16, that `dtype` loses nothing."""
+    features = np.empty((len(table), sum(backbone.width for backbone in backbones)), dtype)
     positions = np.empty(len(table), int)
     keys: list[bytes] = []
     for rows in stream_rows(table, backbones, settings):
         part = slice(len(keys), len(keys) + len(rows.keys))
-        features[part], positions[part] = rows.features, rows.positions
+        place_rows(rows.features, features[part])
+        positions[part] = rows.positions
         keys += rows.keys
     loaded = Rows(table, positions[: len(keys)], keys, features[: len(keys)])
     if len(keys) < len(table) and (lost := set(table.labels) - {NO_LABEL, NONE_OF_THESE, *loaded.labels}):

@@ -1,6 +1,6 @@
 import csv
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from unittest import mock
 
 import numpy as np
@@ -18,7 +18,8 @@ from libfs.episodes.separation import davies_bouldin
 from libfs.experiments import linear_layer
 from libfs.experiments.linear_layer import fit_linear
 from libfs.experiments.plots import plot_comparison
-from tests.making import blobs, write_classes
+from libfs.extractors.naming import describe
+from tests.making import blobs, picture, write_classes
 
 FEATURES, LABELS = blobs([24] * 8, 30, spread=2.5)
 BLOCKS = [libfs.Block(name, name, 10) for name in "abc"]
@@ -289,3 +290,13 @@ def test_compare_and_analyze_draw_their_plots(cli, birds, photos, tiny):
         in cli("analyze", *options, "--problems", "2", "--epochs", "3", "--plot", "a.png", "--json", "a.json").out
     )
     assert all(np.asarray(Image.open(name).convert("L")).std() > 5 for name in ("c.png", "a.png"))
+
+
+def test_a_large_set_stays_in_float16_and_scores_the_same(tiny, tmp_path, monkeypatch):
+    backbone = replace(describe(tiny[0])[0], storage="float16")
+    images = [picture(seed) for seed in range(24)]
+    task = {"library": [backbone], "head": ["auto", "protonet"], "ways": 3, "shots": 2, "queries": 4, "episodes": 9}
+    whole = libfs.benchmark(images, [0, 1, 2] * 8, **task)
+    monkeypatch.setattr("libfs.episodes.labelled._MOST_VALUES_IN_FLOAT32", 0)
+    for compact, expected in zip(libfs.benchmark(images, [0, 1, 2] * 8, **task), whole):
+        assert compact.scores.tolist() == expected.scores.tolist()
