@@ -33,7 +33,7 @@ def problems(folder):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--tasks", type=int, default=10)
+    parser.add_argument("--tasks", type=int, default=12)
     arguments = parser.parse_args()
 
     lines = []
@@ -51,7 +51,9 @@ def main() -> None:
                 records = list(model.classify(images[query].tolist()))
                 is_known, rejected = labels[query] == known, np.array([record["label"] is None for record in records])
                 nearest = (embeddings[query] @ embeddings[support].T).max(1)
-                areas = [roc_auc_score(is_known, x) for x in (nearest, [record["similarity"] for record in records])]
+                areas = [
+                    roc_auc_score(is_known, x) for x in (nearest, model.predict_proba(images[query].tolist())[:, 0])
+                ]
                 figures.append([*areas, rejected[~is_known].mean(), rejected[is_known].mean()])
             lines.append([name, size, *(f"{figure:.1f}" for figure in 100 * np.mean(figures, 0))])
     publish(["set", "examples", "AUROC, SigLIP 2", "AUROC, libfs", "others caught", "known lost"], lines)

@@ -33,11 +33,10 @@ from libfs.heads.auto.tags import AutoTags
 from libfs.heads.one_class import OneClass
 from libfs.model import Record
 from libfs.model.doubtful import leave_doubtful
-from libfs.model.examples import directions_of
 from libfs.model.file import FittedParts, read_model, write_model
 from libfs.model.fitting import Fitting
 from libfs.model.predictions import probabilities_for, records, reported_to, with_nearest
-from libfs.model.unknowns import UNKNOWN_LOSS, UnknownRule, loss_from
+from libfs.model.unknowns import UNKNOWN_LOSS, OneClassRule, Rule, UnknownRule, loss_from
 
 if TYPE_CHECKING:
     from libfs.training.learner import LearnerLike
@@ -428,22 +427,18 @@ class FewShotClassifier(ClassifierMixin, ImageEstimator):
     def _scored(self, table: ImageTable, tiles: int | None = None) -> Iterator[tuple[Rows, np.ndarray]]:
         if not _has_probabilities(self):
             raise LibfsError(f"{type(self.head_).__name__} gives no probabilities. Use `predict`, or another head.")
-        if not isinstance(self.head_, OneClass):
-            return probabilities_for(self.head_, self._rows(table, tiles))
-        rule, blocks = UnknownRule.of(self.examples_, 1, UNKNOWN_LOSS), self.examples_.blocks
-        return (
-            (rows, rule.typicality(directions_of(rows.features, blocks)).numpy()) for rows in self._rows(table, tiles)
-        )
+        return probabilities_for(self.head_, self._rows(table, tiles))
 
-    def _unknown_rule(self, unknown: bool | float) -> UnknownRule | None:
+    def _unknown_rule(self, unknown: bool | float) -> Rule | None:
         """A model of one class always has one."""
         loss = loss_from(unknown)
-        if loss is None and not isinstance(self.head_, OneClass):
+        if isinstance(self.head_, OneClass):
+            return OneClassRule(self.examples_, UNKNOWN_LOSS if loss is None else loss)
+        if loss is None:
             return None
         if any(backbone.is_pixels for backbone in self.backbones_):
             raise LibfsError("this learner has no fixed features by which to tell unknown images. Use another model.")
         class_count = 1 if self.multi_label else len(self.classes_)
-        loss = UNKNOWN_LOSS if loss is None else loss
         return UnknownRule.of(self.examples_, class_count, loss, by_lead=not getattr(self.head_, "transductive", False))
 
 

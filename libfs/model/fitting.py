@@ -195,8 +195,6 @@ def _examples(
     examples = LabelledImages.of(rows.features, blocks_of(backbones), labels, units, paths, rows.keys, strangers)
     if has_tags:
         return replace(examples, labels=np.zeros_like(labels), tags=truth)
-    if isinstance(head, OneClass) and not np.isfinite(examples.held_out[:, 0]).any():
-        raise LibfsError("all these images are copies or of one group, so nothing shows how their class varies.")
     if isinstance(head, Auto) and head.held_out_ is not None:
         return examples.with_leads_of(head)
     return examples

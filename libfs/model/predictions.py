@@ -13,7 +13,7 @@ from libfs.heads import Head
 from libfs.heads.auto.tags import TAG_THRESHOLD
 from libfs.model import Record
 from libfs.model.examples import LabelledImages, directions_of, logits_of
-from libfs.model.unknowns import UnknownRule
+from libfs.model.unknowns import Rule
 
 
 class Answers(NamedTuple):
@@ -50,7 +50,7 @@ def records(
     examples: LabelledImages,
     answers: Iterable[Answers],
     *,
-    rule: UnknownRule | None,
+    rule: Rule | None,
     top_k: int,
     all_probabilities: bool,
 ) -> Iterator[Record]:

@@ -134,7 +134,7 @@ class FitSummary:
         if not any(self.counts.values()):
             lines.append("This model rests on class names alone. Check its answers: names fail on unusual images.")
         elif len(self.counts) == 1:
-            lines.append("With one class, every answer is that class or unknown. Sort by `confidence` or `similarity`.")
+            lines.append("With one class, every answer is that class or unknown. Sort by `confidence`.")
         elif not self.calibrated:
             lines.append("This head was not cross-validated, so its confidence is not calibrated.")
         elif self.hard_cases:

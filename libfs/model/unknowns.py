@@ -31,8 +31,6 @@ _IMAGES_FOR_HALF_TRUST = 3
 _APPEARANCE_SHARE, _STRANGER_SHARE = 0.2, 0.4
 # An image half as far from a stranger as from any labelled image is unknown, however few images set the limits.
 _CLEARLY_NEARER = math.log(2)
-# The logistic function of this multiple of a normal variable is close to its distribution function.
-_LOGISTIC_SLOPE = 1.7
 
 
 def loss_from(unknown: bool | float) -> float | None:
@@ -49,14 +47,11 @@ class UnknownRule:
     usual: Tensor  # [classes], each one's usual content measure, relative to that of all
     is_judged: Tensor  # [classes]; nothing shows what is unusual for a class without examples
     lead_weight: float
-    centre: float  # of the content measure on known images
-    deviation: float
 
     @classmethod
     def of(cls, examples: LabelledImages, class_count: int, loss: float, *, by_lead: bool = True) -> "UnknownRule":
         """The rule that is expected to lose a share `loss` of new images of the known classes."""
-        if not 0 < loss < 1:
-            raise LibfsError(f"the share of known images to lose must lie between 0 and 1, not {loss}.")
+        _check_loss(loss)
         if not len(examples.labels):
             raise LibfsError("this model rests on names alone, so nothing shows what is unfamiliar. Label some images.")
         usable = np.isfinite(examples.held_out[:, 0])
@@ -72,32 +67,53 @@ class UnknownRule:
         content = distances[:, 0] - usual_without_itself - lead_weight * np.nan_to_num(examples.leads[usable])
         content_share = 1 - _STRANGER_SHARE / 2 if len(examples.strangers) else 1
         limits = [_limit(content, labels, loss * content_share)]
-        if distances.shape[1] > 1 and class_count > 1:
+        if distances.shape[1] > 1:
             limits.append(_limit(distances[:, 1], labels, loss * _APPEARANCE_SHARE))
         if len(examples.strangers):
             to_strangers = _log_distance(torch.from_numpy(examples.held_out_strangers[usable])).numpy()
             nearness = distances[:, 0] - to_strangers
             limits.append(min(_limit(nearness, labels, loss * _STRANGER_SHARE), _CLEARLY_NEARER))
         is_judged = torch.from_numpy(np.bincount(examples.labels, minlength=class_count) > 0)
-        centre, deviation, _ = _moments(content, labels)
         usual_tensor = torch.from_numpy(usual).float()
-        return cls(examples, torch.tensor(limits).float(), usual_tensor, is_judged, lead_weight, centre, deviation)
+        return cls(examples, torch.tensor(limits).float(), usual_tensor, is_judged, lead_weight)
 
     def __call__(self, directions: Tensor, logits: Tensor) -> Tensor:
         """Whether each of the rows [n, d] is unknown. The softmax of `logits` [n, classes] is the model's answer."""
         best = logits.argmax(1)
         distances = _log_distance(self.examples.similarities(directions))
         measures = [distances[:, 0] - self.usual[best] - self.lead_weight * lead_of(logits).float()]
-        if distances.shape[1] > 1 and len(self.usual) > 1:
+        if distances.shape[1] > 1:
             measures.append(distances[:, 1])
         if len(self.examples.strangers):
             measures.append(distances[:, 0] - _log_distance(self.examples.to_strangers(directions)))
         return (torch.stack(measures, 1) > self.limits).any(1) & self.is_judged[best]
 
-    def typicality(self, directions: Tensor) -> Tensor:
-        """For a model of one class: the share [n, 1] of its images that are expected to be less typical than each."""
-        distances = _log_distance(self.examples.similarities(directions)[:, :1]).double()
-        return (_LOGISTIC_SLOPE * (self.centre - distances) / self.deviation).sigmoid()
+
+@dataclass(frozen=True)
+class OneClassRule:
+    """For a model of one class, whose head says how typical an image is."""
+
+    examples: LabelledImages
+    loss: float
+
+    def __post_init__(self) -> None:
+        _check_loss(self.loss)
+
+    def __call__(self, directions: Tensor, logits: Tensor) -> Tensor:
+        """As for `UnknownRule`. `logits` [n, 1] are the logarithms of the head's probabilities."""
+        is_untypical = logits[:, 0] < math.log(self.loss)
+        if not len(self.examples.strangers):
+            return is_untypical
+        to_examples = _log_distance(self.examples.similarities(directions)[:, 0])
+        return is_untypical | (to_examples - _log_distance(self.examples.to_strangers(directions)) > _CLEARLY_NEARER)
+
+
+Rule = UnknownRule | OneClassRule
+
+
+def _check_loss(loss: float) -> None:
+    if not 0 < loss < 1:
+        raise LibfsError(f"the share of known images to lose must lie between 0 and 1, not {loss}.")
 
 
 def _log_distance(similarities: Tensor) -> Tensor:

@@ -54,8 +54,6 @@ def answering(model: "FewShotClassifier", loss: float | None) -> Callable[[Tenso
     try:
         rule = model._unknown_rule(False if loss is None else loss)
     except LibfsError as error:
-        if isinstance(head, OneClass):
-            raise
         raise LibfsError(f"{error} Or export it without the rule for unknown images, by --no-unknown.") from error
 
     def answer(features: Tensor) -> tuple[Tensor, Tensor]:
@@ -64,8 +62,6 @@ def answering(model: "FewShotClassifier", loss: float | None) -> Callable[[Tenso
         if rule is None:
             return probabilities[0], torch.tensor(False)
         directions = unit_blocks(features, examples.blocks)
-        if isinstance(head, OneClass):
-            probabilities = rule.typicality(directions).float()
         # The rule counts all images of a model with tags as one class.
         calibrated = head.sharpness_ * (logits[:, :1] if model.multi_label else logits)
         return probabilities[0], rule(directions, calibrated)[0]
