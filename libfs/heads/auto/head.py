@@ -135,14 +135,14 @@ class Auto(Head):
         ['owl']
         """
         X, classes, targets = self.read_examples(X, y, groups, more_classes=list(names or ()))
-        support = self.prepare(as_tensor(X))
+        rows = as_tensor(X)
         evidence = Evidence(
-            names=_in_order(names, classes).to(support) if names else None,
-            views=views and Views(views.owners, {k: self.prepare(v.to(support)) for k, v in views.features.items()}),
+            names=_in_order(names, classes).to(rows) if names else None,
+            views=views and Views(views.owners, {k: self.prepare(v.to(rows)) for k, v in views.features.items()}),
             units=self.units_of(X, groups),
         )
         with torch.no_grad():
-            learned = self.learn(support, targets, evidence, hold_out=self.calibrate)
+            learned = self.learn(self.prepare(rows), targets, evidence, hold_out=self.calibrate)
         self.state_, self.classes_, self.dtype_ = learned.state, classes, X.dtype.name
         self.name_weight_ = float(learned.name_weight) / USUAL_WEIGHT
         self.view_weights_ = {kind: float(weight) for kind, weight in learned.view_weights.items()}
@@ -193,9 +193,9 @@ class Auto(Head):
         views = evidence.views if evidence.views and self._has_spare_examples(coding) else None
         rows = torch.cat([support, *views.features.values()], -2) if views else support
         rows = embed(rows, variation.mean, scales)
-        weights, held_out, view_weights = Problem(rows, coding, first, penalty, temperature, views).solve(hold_out)
-        if support.shape[-2] > MOST_KEPT_EXAMPLES:
+        if support.shape[-2] > MOST_KEPT_EXAMPLES:  # this frees their memory for the regression
             support, targets = support[..., :0, :].clone(), targets[..., :0, :].clone()
+        weights, held_out, view_weights = Problem(rows, coding, first, penalty, temperature, views).solve(hold_out)
         state = AutoState(variation.mean, scales, shares, penalty, temperature, weights, support, targets)
         return Learned(state, held_out, name_weight, view_weights)
 
