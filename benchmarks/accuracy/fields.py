@@ -1,6 +1,6 @@
 """The default model against what a user would write, on kinds of image that differ widely.
 
-    python -m benchmarks.accuracy.fields FOLDER [--part accuracy|ten-shots|unknowns|precision|large] [--set NAME]...
+    python -m benchmarks.accuracy.fields FOLDER [--part accuracy|ten-shots|unknowns|precision|large|paper] [--set NAME]
 
 FOLDER holds a folder of class folders for each set. An episode has all of a sample's classes, and tests on every image
 that is no example. Where views are used, examples come from the ten images per class that have views.
@@ -18,7 +18,7 @@ from sklearn.preprocessing import normalize
 
 import libfs
 from benchmarks.common.field_sets import FIELD_SETS, IMAGES_PER_CLASS, MANY_WAY_SETS, sample_of
-from benchmarks.common.measuring import publish
+from benchmarks.common.measuring import FIVE_CNNS, publish
 from benchmarks.common.spans import in_span
 from libfs.episodes.results import Estimate
 from libfs.extractors.backbone import blocks_of
@@ -227,15 +227,30 @@ def large(folder, names):
     table_with_mean(["1 shot, default", "large", "5 shots, default", "large"], names, rows)
 
 
+def paper(folder, names):
+    """The MLP of Chowdhury et al. on five of their CNNs."""
+    rows = []
+    for name in names:
+        sample = Sample(folder, name, tuple(FIVE_CNNS))
+        features, labels, head = sample.rows.features, sample.labels, libfs.heads.make("mlp")
+        scores = [
+            [head.fit(features[s], labels[s]).score(features[q], labels[q]) for s, q in sample.episodes(k)]
+            for k in (1, 5)
+        ]
+        rows.append([100 * np.mean(by_episode) for by_episode in scores])
+    table_with_mean(["1 shot", "5 shots"], names, rows)
+
+
 def main() -> None:
     parts = {"accuracy": accuracy, "ten-shots": ten_shots, "unknowns": unknowns, "precision": precision, "large": large}
+    parts["paper"] = paper
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder")
     parser.add_argument("--part", action="append", choices=list(parts))
     parser.add_argument("--set", action="append", dest="sets")
     arguments = parser.parse_args()
     for name in arguments.part or parts:
-        usual = FIELD_SETS if name in ("precision", "large") else FIELD_SETS + MANY_WAY_SETS
+        usual = FIELD_SETS if name in ("precision", "large", "paper") else FIELD_SETS + MANY_WAY_SETS
         parts[name](arguments.folder, arguments.sets or usual)
 
 
