@@ -106,7 +106,7 @@ def main() -> None:
             try:
                 rows = measure(process, started, options.labels, options.to_the_end)
             finally:
-                os.kill(process.pid, signal.SIGINT)
+                os.kill(process.pid, signal.SIGTERM)
             peak = os.wait4(process.pid, 0)[2].ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
     publish([f"{options.images:,} images, {options.backbone}", ""], [*rows, ["peak memory", f"{peak:,.0f} MB"]])
     print(hardware())
