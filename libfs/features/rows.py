@@ -80,7 +80,7 @@ def stream_rows(table: ImageTable, backbones: Sequence[Backbone], settings: Sett
 
 def load_rows(table: ImageTable, backbones: Sequence[Backbone], settings: Settings, dtype: type = np.float32) -> Rows:
     """All rows at once. Where the backbones store float16, that `dtype` loses nothing."""
-    features = np.empty((len(table), sum(backbone.width for backbone in backbones)), dtype)
+    features: np.ndarray = np.empty((len(table), sum(backbone.width for backbone in backbones)), dtype)
     positions = np.empty(len(table), int)
     keys: list[bytes] = []
     for rows in stream_rows(table, backbones, settings):
