@@ -46,9 +46,14 @@ def units_of_rows(features: np.ndarray, order: np.ndarray, groups: Any = None) -
     return inseparable_units(ranks.tolist(), groups)
 
 
+def count_units(labels: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """How many different units each class has."""
+    return np.bincount(np.unique(np.stack([labels, units]), axis=1)[0])
+
+
 def assign_folds(labels: np.ndarray, units: np.ndarray, most: int = _MOST_FOLDS) -> np.ndarray:
     """Spread each class evenly over folds, keeping units whole. Rows that cannot be held out get -1."""
-    units_per_class = np.bincount(np.unique(np.stack([labels, units]), axis=1)[0])
+    units_per_class = count_units(labels, units)
     can_spare = units_per_class > 1
     folds = np.full(len(labels), -1)
     if can_spare.any():

@@ -21,11 +21,6 @@ def gram(rows: Tensor) -> Tensor:
     return products
 
 
-def solve_positive(system: Tensor, targets: Tensor) -> Tensor:
-    """system⁻¹ targets [..., n, c]. Raises `LinAlgError` unless `system` is positive definite."""
-    return Cholesky(system).solve(targets)
-
-
 class Cholesky:
     """The factor L of positive definite systems L Lᵀ [..., n, n]. Any other raises `LinAlgError`."""
 

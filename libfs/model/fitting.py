@@ -84,7 +84,7 @@ class Fitting:
 
         notes: list[str] = []
         if isinstance(head, Auto):
-            views, notes = self._views(rows, units, backbones, settings)
+            views, notes = self._views(rows, backbones, settings)
             names = names if text_backbone(backbones) else None
             head.fit(rows.features, labels, units, names, views)
         else:
@@ -146,9 +146,7 @@ class Fitting:
             return None
         return name_embeddings(self.backbones, {label: self.descriptions.get(label) for label in counts}, settings)
 
-    def _views(
-        self, rows: Rows, units: np.ndarray, backbones: Sequence[Backbone], settings: Settings
-    ) -> tuple[Views | None, list[str]]:
+    def _views(self, rows: Rows, backbones: Sequence[Backbone], settings: Settings) -> tuple[Views | None, list[str]]:
         """With a note for the user, if a feature file lacks some."""
         if not self.use_views or not (chosen := choose_viewed(rows.keys, rows.labels)):
             return None, []

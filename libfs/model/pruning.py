@@ -14,6 +14,7 @@ from libfs.extractors.catalog import COSTS, TRANSFORMER_COSTS
 from libfs.features.names import text_backbone
 from libfs.heads import Auto
 from libfs.heads.auto.kernel import TUNING_ROWS
+from libfs.heads.calibration import count_units
 from libfs.heads.geometry import content_order
 
 # With fewer images or groups in a class, held-out answers are too few to show that a backbone is not needed.
@@ -32,12 +33,13 @@ def needed_backbones(
 ) -> tuple[Backbone, ...]:
     """All of them, or the fewer whose held-out answers are so nearly as good that the time saved is worth more."""
     if not len(labels):
-        return tuple(backbone for backbone in backbones if backbone == text_backbone(backbones))
+        reader_of_names = text_backbone(backbones)
+        return tuple(backbone for backbone in backbones if backbone == reader_of_names)
     if labels.ndim > 1:  # tags
         return tuple(backbones)
     transformers = [backbone for backbone in backbones if backbone.name in TRANSFORMER_COSTS]
     classes, numbers = np.unique(labels, return_inverse=True)
-    units_per_class = np.bincount(np.unique(np.stack([numbers, units]), axis=1)[0])
+    units_per_class = count_units(numbers, units)
     if len(transformers) < 2 or units_per_class.min() < LEAST_PER_CLASS or len(names or classes) > len(classes):
         return tuple(backbones)
     sample = _sample(features, numbers)

@@ -14,11 +14,11 @@ def test_tiled_products_and_solutions_match_numpy(size, columns, monkeypatch):
     rows, targets = random.normal(size=(60, size)).T, random.normal(size=(size, columns))
     system = large_matrices.gram(torch.from_numpy(rows))
     np.testing.assert_allclose(system, rows @ rows.T, atol=1e-10)
-    found = large_matrices.solve_positive(system, torch.from_numpy(targets))
+    found = large_matrices.Cholesky(system).solve(torch.from_numpy(targets))
     np.testing.assert_allclose(found, np.linalg.solve(rows @ rows.T, targets), atol=1e-10)
     system[-1, -1] = -1
     with pytest.raises(torch.linalg.LinAlgError):
-        large_matrices.solve_positive(system, torch.from_numpy(targets))
+        large_matrices.Cholesky(system).solve(torch.from_numpy(targets))
 
 
 @pytest.mark.parametrize("width", [30, 50, 90], ids=["primal", "dual folds", "dual"])
